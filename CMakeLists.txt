@@ -1,0 +1,28 @@
+cmake_minimum_required(VERSION 3.28)
+project(fedflock VERSION 0.1.0 LANGUAGES C CXX)
+
+option(FEDFLOCK_CUDA "Link LibTorch's CUDA back end" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+# Only the kernels gain from more; they ask for it themselves.
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+add_link_options(LINKER:--as-needed)
+include_directories(${PROJECT_SOURCE_DIR})
+include_directories(SYSTEM ${PROJECT_BINARY_DIR}/generated)
+
+include(cmake/dependencies.cmake)
+include(cmake/targets.cmake)
+
+enable_testing()
+add_subdirectory(proto)
+add_subdirectory(common)
+add_subdirectory(coordinator)
+add_subdirectory(worker)
+add_subdirectory(tests)

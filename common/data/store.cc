@@ -1,0 +1,108 @@
+#include "common/data/store.h"
+
+#include <algorithm>
+
+namespace fedflock {
+namespace {
+
+template <typename T>
+constexpr DType kTypeOf = std::is_same_v<T, float>     ? DType::kF32
+                          : std::is_same_v<T, int32_t> ? DType::kI32
+                                                       : DType::kI64;
+
+absl::Status Damaged(std::string_view what) {
+  return absl::DataLossError(absl::StrCat("the data store is damaged: bad ", what));
+}
+
+template <typename T>
+TensorView ViewOf(const std::vector<T>& values) {
+  return {kTypeOf<T>, {std::ssize(values)}, BytesOf<T>(values)};
+}
+
+template <typename T>
+absl::Status Read(const TensorFile& file, std::string_view name, absl::Span<const T>& values) {
+  const auto found = file.tensors.find(name);
+  if (found == file.tensors.end() || found->second.type != kTypeOf<T>) return Damaged(name);
+  values = found->second.As<T>();
+  return absl::OkStatus();
+}
+
+bool RowsLieIn(absl::Span<const int32_t> rows, const Table& table) {
+  return std::ranges::all_of(rows, [&](int32_t row) { return row >= 0 && row < table.rows; });
+}
+
+}  // namespace
+
+absl::StatusOr<Table> Table::From(const TensorFile& file) {
+  Table table;
+  const auto x = file.tensors.find("x");
+  if (x == file.tensors.end() || x->second.shape.empty() || x->second.bytes.empty() ||
+      (x->second.type != DType::kU8 && x->second.type != DType::kF32)) {
+    return Damaged("x");
+  }
+  table.x = x->second;
+  table.rows = table.x.shape[0];
+  table.features = ElementCount(table.x.shape) / table.rows;
+  RETURN_IF_ERROR(Read(file, "y", table.y));
+  table.targets = std::ssize(table.y) / table.rows;
+  if (table.targets == 0 || table.targets * table.rows != std::ssize(table.y)) return Damaged("y");
+  return table;
+}
+
+absl::StatusOr<std::string> PutIndex(const StoreIndex& index, const BlobStore& blobs) {
+  TensorFile file;
+  file.tensors = {{"client_offsets", ViewOf(index.client_offsets)},
+                  {"client_rows", ViewOf(index.client_rows)},
+                  {"test_rows", ViewOf(index.test_rows)},
+                  {"feature_shift", ViewOf(index.feature_shift)},
+                  {"feature_scale", ViewOf(index.feature_scale)},
+                  {"example_shape", ViewOf(index.example_shape)}};
+  return PutTensors(file, blobs);
+}
+
+absl::StatusOr<Store> Store::Open(const pb::StoreRef& ref, const BlobStore& blobs) {
+  Store store;
+  ASSIGN_OR_RETURN(const TensorFile train, store.Load(ref.train(), blobs));
+  ASSIGN_OR_RETURN(store.train_, Table::From(train));
+  if (ref.test() == ref.train()) {
+    store.test_ = store.train_;
+  } else if (!ref.test().empty()) {
+    ASSIGN_OR_RETURN(const TensorFile test, store.Load(ref.test(), blobs));
+    ASSIGN_OR_RETURN(store.test_, Table::From(test));
+  }
+  ASSIGN_OR_RETURN(const TensorFile index, store.Load(ref.index(), blobs));
+  RETURN_IF_ERROR(Read(index, "client_offsets", store.client_offsets_));
+  RETURN_IF_ERROR(Read(index, "client_rows", store.client_rows_));
+  RETURN_IF_ERROR(Read(index, "test_rows", store.test_rows_));
+  RETURN_IF_ERROR(Read(index, "feature_shift", store.feature_shift_));
+  RETURN_IF_ERROR(Read(index, "feature_scale", store.feature_scale_));
+  RETURN_IF_ERROR(Read(index, "example_shape", store.example_shape_));
+  RETURN_IF_ERROR(store.Validate());
+  return store;
+}
+
+absl::StatusOr<TensorFile> Store::Load(const std::string& hash, const BlobStore& blobs) {
+  ASSIGN_OR_RETURN(MappedFile file, blobs.Map(hash));
+  return Prefixed(absl::StrCat("blob ", hash, " in ", blobs.root().string()),
+                  ParseSafetensors(files_.emplace_back(std::move(file)).bytes()));
+}
+
+absl::Status Store::Validate() {
+  if (clients() < 1 || client_offsets_.front() != 0 || !std::ranges::is_sorted(client_offsets_) ||
+      client_offsets_.back() != std::ssize(client_rows_)) {
+    return Damaged("client offsets");
+  }
+  if (!RowsLieIn(client_rows_, train_) || !RowsLieIn(test_rows_, test_)) return Damaged("rows");
+  const int64_t features = train_.features;
+  if (ElementCount(example_shape_) != features || std::ssize(feature_shift_) != features ||
+      std::ssize(feature_scale_) != features ||
+      (test_.rows > 0 && (test_.features != features || test_.targets != train_.targets))) {
+    return Damaged("shapes");
+  }
+  for (int64_t client = 0; client < clients(); ++client) {
+    largest_client_ = std::max(largest_client_, ClientSize(client));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace fedflock

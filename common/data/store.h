@@ -1,0 +1,92 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "common/data/blob_store.h"
+#include "common/data/safetensors.h"
+#include "common/shape.h"
+#include "common/status.h"
+#include "proto/store.pb.h"
+
+namespace fedflock {
+
+// The examples of one file, in the file's order. As a blob it is safetensors with
+//   x  U8 or F32  [rows, ...]      the features, unscaled
+//   y  F32        [rows, targets]  class numbers or target values
+// and whatever else its reader wants to keep.
+struct Table {
+  TensorView x;
+  absl::Span<const float> y;
+  int64_t rows = 0;
+  int64_t features = 0;
+  int64_t targets = 0;
+
+  // Checks the tensors above. The result points into the memory that `file` does.
+  static absl::StatusOr<Table> From(const TensorFile& file);
+
+  absl::Span<const float> Targets(int64_t row) const { return y.subspan(row * targets, targets); }
+};
+
+// Which rows each client holds, and how features are presented. It is apart from the tables so
+// that runs with other seeds and partitions share those.
+struct StoreIndex {
+  // Client c holds the training rows client_rows[client_offsets[c] : client_offsets[c + 1]], which
+  // ascend.
+  std::vector<int64_t> client_offsets;
+  std::vector<int32_t> client_rows;
+  // Rows of the test table.
+  std::vector<int32_t> test_rows;
+  // The model sees feature f as (x - feature_shift[f]) * feature_scale[f].
+  std::vector<float> feature_shift;
+  std::vector<float> feature_scale;
+  Shape example_shape;
+};
+
+// Returns the blob's hash.
+absl::StatusOr<std::string> PutIndex(const StoreIndex& index, const BlobStore& blobs);
+
+// A run's data, memory-mapped. Copies share the mappings, and all methods are thread-safe.
+class Store {
+ public:
+  // Checks every offset and row number, so that users of the store need not.
+  static absl::StatusOr<Store> Open(const pb::StoreRef& ref, const BlobStore& blobs);
+
+  const Table& train() const { return train_; }
+  const Table& test() const { return test_; }
+
+  int64_t clients() const { return std::ssize(client_offsets_) - 1; }
+  int64_t ClientSize(int64_t client) const {
+    return client_offsets_[client + 1] - client_offsets_[client];
+  }
+  absl::Span<const int32_t> ClientRows(int64_t client) const {
+    return client_rows_.subspan(client_offsets_[client], ClientSize(client));
+  }
+  int64_t largest_client() const { return largest_client_; }
+  // The rows of all clients.
+  absl::Span<const int32_t> train_rows() const { return client_rows_; }
+  absl::Span<const int32_t> test_rows() const { return test_rows_; }
+
+  absl::Span<const float> feature_shift() const { return feature_shift_; }
+  absl::Span<const float> feature_scale() const { return feature_scale_; }
+  absl::Span<const int64_t> example_shape() const { return example_shape_; }
+
+ private:
+  absl::StatusOr<TensorFile> Load(const std::string& hash, const BlobStore& blobs);
+  absl::Status Validate();
+
+  std::vector<MappedFile> files_;
+  Table train_;
+  Table test_;
+  absl::Span<const int64_t> client_offsets_;
+  absl::Span<const int32_t> client_rows_;
+  absl::Span<const int32_t> test_rows_;
+  absl::Span<const float> feature_shift_;
+  absl::Span<const float> feature_scale_;
+  absl::Span<const int64_t> example_shape_;
+  int64_t largest_client_ = 0;
+};
+
+}  // namespace fedflock

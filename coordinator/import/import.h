@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "common/data/blob_store.h"
+#include "common/status.h"
+#include "proto/experiment.pb.h"
+#include "proto/store.pb.h"
+
+namespace fedflock {
+
+struct ImportedData {
+  pb::StoreRef ref;
+  // The files that hold the labels, for messages.
+  std::string train_source;
+  std::string test_source;
+};
+
+// Turns the `data` section of an experiment, whose paths are absolute, into a store in `blobs`.
+// A file that was read before, with the same contents and options, is not parsed again. Downloads
+// and the record of what was read go under `blobs.root()`.
+absl::StatusOr<ImportedData> ImportData(const pb::Data& data, int64_t seed, const BlobStore& blobs);
+
+}  // namespace fedflock

@@ -1,0 +1,38 @@
+# The one environment that builds, tests and lints fedflock. `make` creates it in .env/.
+# LibTorch's build depends on the machine, so scripts/create_env.sh adds it.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Toolchain
+  - gxx=14
+  - cmake=4
+  - ninja=1
+  - ccache=4
+  # Libraries
+  - libgrpc=1.78
+  - prometheus-cpp=1.3
+  - libarrow=24
+  - libarchive=3.8
+  - libcurl=8
+  - openssl=3
+  - onednn=3.13=threadpool*
+  - libhwy=1.4
+  - cli11=2.6
+  - yaml-cpp=0.8
+  - nlohmann_json=3.12
+  - indicators=2.3
+  # Tests, and the demo's images
+  - gtest=1.17
+  - gmock=1.17
+  - python=3.12
+  - pytest=9
+  - pyyaml=6
+  - protobuf=6
+  - safetensors=0.8
+  - mlxtend=0.24
+  # Linters
+  - clang-tools=21
+  - ruff=0.16
+  - mypy=1.20
+  - shellcheck=0.11
