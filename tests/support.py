@@ -1,0 +1,166 @@
+"""Writes experiments, runs the program as a user would, and reads what it wrote."""
+
+import json
+import os
+import re
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import yaml
+from safetensors.numpy import load_file, save_file
+
+ROOT = Path(__file__).resolve().parent.parent
+PROGRAM = Path(os.environ.get("FEDFLOCK_BIN", ROOT / "build/bin/fedflock")).resolve()
+# Seconds. It is there to end a hang, so it is far above what a busy machine needs.
+DEADLINE = 60
+
+ENGINES = {
+    "native": ("--engine", "native"),
+    "torch": ("--engine", "torch"),
+    "stacked": ("--engine", "torch", "--stack", 3),
+}
+
+
+def command(*args):
+    return [str(PROGRAM), *map(str, args)]
+
+
+def fedflock(*args, status=0, timeout=DEADLINE, **options):
+    """Runs a command to its end and checks its exit status."""
+    done = subprocess.run(
+        command(*args),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        **options,
+    )
+    assert done.returncode == status, f"exit status {done.returncode}:\n{done.stderr}"
+    return done
+
+
+@dataclass
+class Run:
+    """The output folder and the standard error of a run."""
+
+    out: Path
+    stderr: str
+
+    @property
+    def model(self):
+        return load_file(self.out / "model.safetensors")
+
+    @property
+    def model_bytes(self):
+        return (self.out / "model.safetensors").read_bytes()
+
+    @property
+    def metrics(self):
+        return [parse_json(line) for line in (self.out / "metrics.jsonl").read_text().splitlines()]
+
+    @property
+    def summary(self):
+        return parse_json((self.out / "summary.json").read_text())
+
+
+def run(experiment, *args, out=None, device="cpu", **options):
+    """Runs an experiment file, by default into a new folder beside it."""
+    if out is None:
+        out = experiment.parent / f"out{len(list(experiment.parent.glob('out*')))}"
+    done = fedflock("run", experiment, "--out", out, "--device", device, *args, **options)
+    return Run(out, done.stderr)
+
+
+def parse_json(text):
+    """Parses strict JSON: Python's reader would let NaN and Infinity through."""
+
+    def refuse(word):
+        raise AssertionError(f"{word} is not JSON: {text}")
+
+    return json.loads(text, parse_constant=refuse)
+
+
+def error_line(stderr):
+    """The one error message, which must also be the last thing said."""
+    lines = stderr.splitlines()
+    errors = [line for line in lines if line.startswith("error: ")]
+    assert len(errors) == 1, stderr
+    assert errors[0] == lines[-1], stderr
+    return errors[0]
+
+
+def assert_mentions(text, *patterns):
+    """Checks that each regular expression matches, and not just inside a word or number."""
+    for pattern in patterns:
+        assert re.search(rf"(?<!\w)(?:{pattern})(?!\w)", text), f"no {pattern!r} in: {text}"
+
+
+def write_experiment(folder, keys, train, test=None, init=None):
+    """Writes experiment.yaml, with arrays as its train.npz, test.npz and starting weights."""
+    folder.mkdir(parents=True, exist_ok=True)
+    keys = json.loads(json.dumps(keys))  # A deep copy with no shared parts, hence no YAML aliases.
+    for name, arrays in (("train", train), ("test", test)):
+        if arrays is not None:
+            np.savez(folder / f"{name}.npz", **arrays)
+            keys.setdefault("data", {})[name] = f"{name}.npz"
+    if init is not None:
+        save_file(init, folder / "init.safetensors")
+        keys["model"]["init"] = "init.safetensors"
+    path = folder / "experiment.yaml"
+    path.write_text(yaml.safe_dump(keys, sort_keys=False))
+    return path
+
+
+def kind(name, **arguments):
+    """A choice in an experiment file, such as a layer or an optimiser."""
+    return {"kind": name, **arguments}
+
+
+def blobs(rows, shape=(6,), classes=3, seed=0):
+    """Noisy examples around one centre for each class. The seed does not move the centres."""
+    centres = np.random.default_rng(99).normal(size=(classes, *shape))
+    random = np.random.default_rng(seed)
+    y = random.permutation(np.arange(rows) % classes)
+    x = 0.5 * centres[y] + random.normal(size=(rows, *shape))
+    return {"x": x.astype(np.float32), "y": y}
+
+
+def small_experiment(folder, **changes):
+    """A quick run that uses every random draw: partition, weights, cohorts, shuffles, dropout."""
+    keys = {
+        "rounds": 4,
+        "data": {"partition": kind("dirichlet", clients=12, alpha=1.0, min_examples=2)},
+        "model": {
+            "layers": [
+                kind("conv2d", out_channels=5, kernel_size=3, bias=False),
+                "batch_norm2d",
+                "tanh",
+                kind("dropout", p=0.2),
+                kind("avg_pool2d", kernel_size=2),
+                "flatten",
+                kind("linear", out_features=16),
+                "gelu",
+                kind("dropout", p=0.4),
+                kind("linear", out_features=3),
+            ]
+        },
+        "client": {"epochs": 2, "batch_size": 6, "optimizer": kind("sgd", lr=0.05, momentum=0.5)},
+        "federated": {
+            "clients_per_round": 7,
+            "server_optimizer": kind("sgd", lr=1.0, momentum=0.5),
+        },
+        "evaluation": {"every": 2},
+    }
+    shape = (2, 8, 8)
+    return write_experiment(folder, keys | changes, blobs(200, shape), blobs(700, shape, seed=1))
+
+
+def assert_models_close(actual, expected, tolerance):
+    """Compares two states: names, shapes and types exactly, values to an absolute tolerance."""
+    assert sorted(actual) == sorted(expected)
+    for name, value in expected.items():
+        np.testing.assert_allclose(
+            actual[name], value, rtol=0, atol=tolerance, equal_nan=False, strict=True, err_msg=name
+        )

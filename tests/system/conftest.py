@@ -1,0 +1,33 @@
+"""Fixtures for the tests of real processes."""
+
+import socket
+
+import pytest
+from support import small_experiment
+from system.processes import Process
+
+
+@pytest.fixture
+def experiment(tmp_path):
+    return small_experiment(tmp_path)
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts commands in the background, and ends them after the test."""
+    started = []
+
+    def start_process(*args, **options):
+        started.append(Process(tmp_path / f"{args[0]}{len(started)}.log", *args, **options))
+        return started[-1]
+
+    yield start_process
+    for process in reversed(started):
+        process.kill()
+
+
+@pytest.fixture
+def busy_address():
+    """A loopback address at which something already listens."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        yield f"127.0.0.1:{server.getsockname()[1]}"

@@ -1,0 +1,157 @@
+"""The coordinator, workers and `submit` as separate processes."""
+
+import json
+import os
+import stat
+
+import pytest
+from support import Run, assert_mentions, error_line, fedflock, run, small_experiment
+from system.processes import ANY_PORT
+
+
+class Service:
+    """A coordinator on loopback. Each process has a cache of its own, as on separate hosts."""
+
+    def __init__(self, folder, start):
+        self.folder = folder
+        self.start = start
+        self.workers = []
+        state = folder / "new" / "state"
+        self.credentials = state / "credentials"
+        addresses = ("--listen", ANY_PORT, "--metrics", ANY_PORT)
+        self.coordinator = start("coordinator", "--state", state, *addresses, env=self.host("main"))
+        self.address = self.coordinator.announced(r"listening on (\S+)")
+        self.coordinator.wait_until(self.credentials.exists, "the credentials")
+
+    def host(self, name):
+        return os.environ | {"FEDFLOCK_CACHE": str(self.folder / f"cache-{name}")}
+
+    def access(self, credentials=None):
+        return "--coordinator", self.address, "--credentials", credentials or self.credentials
+
+    def worker_command(self, credentials=None, metrics=ANY_PORT):
+        options = ("--device", "cpu", "--threads", 1, "--metrics", metrics)
+        return "worker", *self.access(credentials), *options
+
+    def submit_command(self, experiment, out, credentials=None):
+        return "submit", experiment, *self.access(credentials), "--wait", "--out", self.folder / out
+
+    def add_workers(self, count):
+        for _ in range(count):
+            self.workers.append(
+                self.start(*self.worker_command(), env=self.host(len(self.workers)))
+            )
+        self.wait_for_workers(sum(worker.popen.poll() is None for worker in self.workers))
+
+    def wait_for_workers(self, count):
+        self.coordinator.wait_until(
+            lambda: self.coordinator.scrape()["fedflock_workers"] == count, f"{count} workers"
+        )
+
+    def submit(self, experiment, out, *args, **options):
+        done = fedflock(*self.submit_command(experiment, out), *args, **options)
+        return Run(self.folder / out, done.stderr)
+
+
+@pytest.fixture
+def service(tmp_path, start):
+    return Service(tmp_path, start)
+
+
+def test_credentials_are_private_and_name_the_address(service):
+    assert stat.S_IMODE(service.credentials.stat().st_mode) == 0o600
+    credentials = json.loads(service.credentials.read_text())
+    assert credentials["address"] == service.address
+    assert len(credentials["token"]) >= 16
+
+
+def test_wrong_credentials_are_refused(service, experiment, tmp_path):
+    service.add_workers(1)
+    credentials = json.loads(service.credentials.read_text())
+    token = credentials["token"]
+    credentials["token"] = token[:-1] + ("1" if token.endswith("0") else "0")
+    wrong = tmp_path / "wrong.json"
+    wrong.write_text(json.dumps(credentials))
+    wrong.chmod(0o600)
+
+    for args in (service.worker_command(wrong), service.submit_command(experiment, "out", wrong)):
+        message = error_line(fedflock(*args, status=2).stderr)
+        assert_mentions(message, "credentials|token")
+    samples = service.coordinator.scrape()
+    assert (samples["fedflock_workers"], samples["fedflock_rounds_total"]) == (1, 0)
+    assert token not in service.coordinator.output + service.workers[0].output
+
+
+def test_submit_writes_what_run_writes(service, experiment):
+    service.add_workers(2)
+    for engine in ("native", "torch"):
+        local = run(experiment, "--engine", engine)
+        remote = service.submit(experiment, f"remote-{engine}", "--engine", engine)
+        assert remote.model_bytes == local.model_bytes
+        assert sorted(os.listdir(remote.out)) == sorted(os.listdir(local.out))
+        assert [row["train_loss"] for row in remote.metrics] == [
+            row["train_loss"] for row in local.metrics
+        ]
+        assert remote.summary["engine"] == engine
+        assert len(remote.summary["workers"]) == 2
+
+
+def test_coordinator_metrics_add_up_over_runs(service, experiment):
+    service.add_workers(2)
+    rows = service.submit(experiment, "first").metrics + service.submit(experiment, "next").metrics
+    expected = {
+        "fedflock_rounds_total": 8,
+        "fedflock_round_duration_seconds_count": 8,
+        'fedflock_round_duration_seconds_bucket{le="+Inf"}': 8,
+        "fedflock_clients_trained_total": 8 * 7,
+        "fedflock_examples_trained_total": sum(row["examples"] for row in rows),
+        "fedflock_workers": 2,
+    }
+    samples = service.coordinator.scrape()
+    assert {name: samples.get(name) for name in expected} == expected
+
+
+def test_worker_metrics_move_with_its_work(service, experiment):
+    service.add_workers(1)
+    (worker,) = service.workers
+    before = worker.scrape()
+    service.submit(experiment, "out")
+    risen = [name for name, value in worker.scrape().items() if value > before.get(name, 0)]
+    assert any(name.startswith("fedflock_") for name in risen), risen
+
+
+def test_killed_worker_fails_its_run_but_not_the_service(service, experiment, start, tmp_path):
+    service.add_workers(2)
+    endless = small_experiment(tmp_path / "endless", rounds=10_000_000)
+    submit = start(*service.submit_command(endless, "failed"))
+    submit.wait_until(lambda: service.coordinator.scrape()["fedflock_rounds_total"], "a round")
+    service.workers[0].kill()
+    assert submit.wait() == 1, submit.output
+    assert_mentions(error_line(submit.output), "worker")
+
+    expected = run(experiment).model_bytes
+    service.wait_for_workers(1)
+    assert service.submit(experiment, "survivor").model_bytes == expected
+    service.add_workers(1)
+    assert service.submit(experiment, "replaced").model_bytes == expected
+
+
+def test_refused_experiment_does_not_stop_the_service(service, experiment, tmp_path):
+    service.add_workers(1)
+    unfit = small_experiment(tmp_path / "unfit", model={"name": "lenet"})  # Too small an image.
+    refused = service.submit(unfit, "refused", status=2)
+    assert error_line(refused.stderr)
+    assert not (refused.out / "metrics.jsonl").exists()
+    assert len(service.submit(experiment, "out").metrics) == 4
+
+
+def test_second_coordinator_cannot_share_the_port(service, tmp_path):
+    """gRPC's default, SO_REUSEPORT, would let it."""
+    addresses = ("--listen", service.address, "--metrics", ANY_PORT)
+    done = fedflock("coordinator", "--state", tmp_path / "second", *addresses, status=2)
+    assert_mentions(error_line(done.stderr), service.address)
+
+
+def test_metrics_port_in_use_for_worker(service, busy_address):
+    done = fedflock(*service.worker_command(metrics=busy_address), status=2)
+    assert_mentions(error_line(done.stderr), busy_address)
