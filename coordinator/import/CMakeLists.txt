@@ -1,0 +1,2 @@
+fedflock_library(fedflock_import FOLDERS . formats LINKS fedflock_base)
+target_link_libraries(fedflock_import PRIVATE Arrow::arrow_shared LibArchive::LibArchive CURL::libcurl)

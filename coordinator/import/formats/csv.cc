@@ -1,0 +1,129 @@
+#include "coordinator/import/formats/csv.h"
+
+#include <cmath>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/numbers.h"
+#include "coordinator/import/formats/csv_cells.h"
+#include "coordinator/import/formats/csv_layout.h"
+#include "coordinator/import/formats/csv_rows.h"
+
+namespace fedflock {
+namespace {
+
+// Sorts by value if every id is a number, and otherwise as text.
+std::vector<int32_t> NumberTextClients(const std::vector<std::string>& ids) {
+  // A double merges integers from 2^53 on, so their digits tell those apart.
+  std::vector<std::pair<double, std::string_view>> numbers;
+  for (const std::string& id : ids) {
+    double value = 0;
+    if (!absl::SimpleAtod(id, &value) || !std::isfinite(value)) return NumberClients(ids);
+    numbers.emplace_back(value, std::abs(value) < 0x1p53 ? std::string_view() : id);
+  }
+  return NumberClients(numbers);
+}
+
+bool IsByte(float value) { return value >= 0 && value <= UINT8_MAX && value == std::trunc(value); }
+
+// Collects the rows of a table.
+class TableBuilder {
+ public:
+  TableBuilder(CsvLayout layout, ColumnRoles roles)
+      : layout_(std::move(layout)), roles_(std::move(roles)), numbers_(layout_.delimiter) {}
+
+  absl::Status Add(const CsvRows& row) {
+    const int64_t width = std::ssize(layout_.names);
+    if (std::ssize(row.cells()) < width || row.width() > width) {
+      return BadInput("line ", row.line(), ": expected ", width, " columns, found ", row.width(),
+                      MayBeHeader() ? ". A title is skipped only above a header" : "");
+    }
+    RETURN_IF_ERROR(CheckIndex(row));
+    RETURN_IF_ERROR(CheckSize({std::ssize(y_) + 1, std::ssize(roles_.features)}, sizeof(float)));
+    for (const int64_t column : roles_.features) RETURN_IF_ERROR(AddNumber(row, column, x_));
+    RETURN_IF_ERROR(AddNumber(row, roles_.columns.label, y_));
+    if (const int64_t client = roles_.columns.client; client >= 0) {
+      if (ids_.emplace_back(Cell(row, client)).empty()) {
+        return BadInput(Place(row, client), ": expected a client id, found an empty cell");
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Examples> Finish() && {
+    if (y_.empty()) return BadInput("expected rows of numbers, found only a header");
+    RETURN_IF_ERROR(numbers_.Finish());
+    Examples examples{.shape = {std::ssize(y_), std::ssize(roles_.features)},
+                      .y = std::move(y_),
+                      .clients = NumberTextClients(ids_),
+                      .columns = std::move(roles_.columns)};
+    if (absl::c_all_of(x_, IsByte)) {
+      examples.x = std::vector<uint8_t>(x_.begin(), x_.end());
+    } else {
+      examples.x = std::move(x_);
+    }
+    return examples;
+  }
+
+ private:
+  // Whether the row in hand is the first of a table in which no header was recognised.
+  bool MayBeHeader() const { return y_.empty() && layout_.names.back().empty(); }
+
+  std::string_view Cell(const CsvRows& row, int64_t column) const {
+    return row.cells()[layout_.index_columns + column];
+  }
+
+  std::string Place(const CsvRows& row, int64_t column) const {
+    const std::string& name = roles_.columns.names[column];
+    return absl::StrCat("line ", row.line(), ", column ",
+                        name.empty() ? absl::StrCat(column, " (from 0)") : "`" + name + "`");
+  }
+
+  // An index is dropped, so it must not be a feature that has lost its name.
+  absl::Status CheckIndex(const CsvRows& row) const {
+    for (const std::string_view cell : absl::MakeSpan(row.cells()).first(layout_.index_columns)) {
+      if (const double value = CellValue(cell).value_or(0); value != std::trunc(value)) {
+        return BadInput("line ", row.line(),
+                        ": expected a row number in the unnamed column, found ", Quoted(cell),
+                        ". Name the column or remove it");
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status AddNumber(const CsvRows& row, int64_t column, std::vector<float>& values) {
+    const std::string_view cell = Cell(row, column);
+    const absl::StatusOr<float> value = numbers_.Read(cell, row.line());
+    if (!value.ok()) {
+      return BadInput(Place(row, column), ": ", value.status().message(),
+                      MayBeHeader() && !IsMissing(cell) && !CellValue(cell)
+                          ? ". If this line is a header, give the label's name in data.label"
+                          : "");
+    }
+    values.push_back(*value);
+    return absl::OkStatus();
+  }
+
+  CsvLayout layout_;
+  ColumnRoles roles_;
+  NumberReader numbers_;
+  std::vector<float> x_;
+  std::vector<float> y_;
+  std::vector<std::string> ids_;
+};
+
+}  // namespace
+
+absl::StatusOr<Examples> ReadCsv(std::string_view text, const TableOptions& options) {
+  ASSIGN_OR_RETURN(const CsvLayout layout, FindCsvLayout(text, options));
+  ASSIGN_OR_RETURN(ColumnRoles roles,
+                   AssignColumns({layout.names.begin() + layout.index_columns, layout.names.end()},
+                                 layout.index_columns > 0, options));
+  TableBuilder table(layout, std::move(roles));
+  for (CsvRows rows(text, layout.delimiter);;) {
+    ASSIGN_OR_RETURN(const bool found, rows.Next());
+    if (!found) return std::move(table).Finish();
+    if (rows.line() > layout.preamble_line) RETURN_IF_ERROR(table.Add(rows));
+  }
+}
+
+}  // namespace fedflock

@@ -1,0 +1,34 @@
+#include "coordinator/import/formats/examples.h"
+
+#include <arrow/result.h>
+#include <arrow/util/utf8.h>
+
+#include "absl/strings/escaping.h"
+
+namespace fedflock {
+
+absl::Status CheckSize(absl::Span<const int64_t> shape, int64_t value_bytes) {
+  if (shape.empty() || std::ranges::count(shape, 0) > 0) {
+    return BadInput("expected at least one row of values, found the shape ", ShapeText(shape));
+  }
+  if (shape[0] > kMaxRows)
+    return BadInput("expected at most ", kMaxRows, " rows, found ", shape[0]);
+  if (ElementCount({ElementCount(shape), value_bytes}) > kMaxBytes) {
+    return BadInput("expected at most ", kMaxBytes >> 30, " GiB of values, found the shape ",
+                    ShapeText(shape));
+  }
+  return absl::OkStatus();
+}
+
+std::string Printable(std::string_view text) {
+  return arrow::util::UTF8ToWideString(text).ok() ? absl::Utf8SafeCHexEscape(text)
+                                                  : absl::CHexEscape(text);
+}
+
+std::string Quoted(std::string_view text) {
+  constexpr size_t kMaxShown = 60;
+  return absl::StrCat("`", Printable(text.substr(0, kMaxShown)),
+                      text.size() > kMaxShown ? "...`" : "`");
+}
+
+}  // namespace fedflock

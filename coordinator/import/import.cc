@@ -1,0 +1,183 @@
+#include "coordinator/import/import.h"
+
+#include <cmath>
+#include <numeric>
+#include <optional>
+
+#include "common/random.h"
+#include "coordinator/import/datasets.h"
+#include "coordinator/import/partition.h"
+#include "coordinator/import/scaling.h"
+#include "coordinator/import/table_cache.h"
+
+namespace fedflock {
+namespace {
+
+struct Sources {
+  Source train;
+  std::optional<Source> test;
+};
+
+// The checks that need no file.
+absl::Status CheckKeys(const pb::Data& data) {
+  const bool named = !data.name().empty();
+  if (named == !data.train().empty()) {
+    return BadInput("data: expected either `name` or `train`, found ", named ? "both" : "neither");
+  }
+  const std::pair<std::string_view, bool> file_keys[] = {
+      {"test", !data.test().empty()},
+      {"train_labels", !data.train_labels().empty()},
+      {"test_labels", !data.test_labels().empty()},
+      {"label", !data.label().empty()},
+      {"client", !data.client().empty()}};
+  for (const auto& [key, given] : file_keys) {
+    if (named && given) {
+      return BadInput("data.", key, " applies only with `train`, and `name` brings its own files");
+    }
+  }
+  if (!data.test_labels().empty() && data.test().empty()) {
+    return BadInput("data.test_labels applies only with `test`, which is not given");
+  }
+  if (data.test_fraction() > 0 && (named || !data.test().empty())) {
+    return BadInput("data.test_fraction applies only where there is no test set, and ",
+                    named ? data.name() + " has" : data.test() + " is", " one");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Sources> OpenSources(const pb::Data& data, const BlobStore& blobs) {
+  DatasetFiles files{{data.train()}, {data.train_labels()}, {data.test()}, {data.test_labels()}};
+  if (!data.name().empty()) {
+    ASSIGN_OR_RETURN(const Dataset dataset, Prefixed("data.name", FindDataset(data.name())));
+    ASSIGN_OR_RETURN(files, FetchDataset(dataset, blobs.root() / "datasets"));
+  }
+  Sources sources;
+  ASSIGN_OR_RETURN(sources.train,
+                   Source::Open(files.train, files.train_labels, "data.train_labels"));
+  if (!files.test.path.empty()) {
+    ASSIGN_OR_RETURN(sources.test, Source::Open(files.test, files.test_labels, "data.test_labels"));
+  }
+  const bool any_table = sources.train.format() == Format::kCsv ||
+                         (sources.test && sources.test->format() == Format::kCsv);
+  if (!any_table && !(data.label().empty() && data.client().empty())) {
+    return BadInput(data.train(), ": data.", data.label().empty() ? "client" : "label",
+                    " applies only to a table, and this file holds arrays");
+  }
+  return sources;
+}
+
+Shape OwnShape(const Table& table) { return {table.x.shape.begin() + 1, table.x.shape.end()}; }
+
+absl::StatusOr<Shape> ExampleShape(const pb::Data& data, const Table& table) {
+  if (data.shape().empty()) return OwnShape(table);
+  const Shape shape(data.shape().begin(), data.shape().end());
+  if (ElementCount(shape) != table.features) {
+    return BadInput("expected ", ElementCount(shape), " features for data.shape ", ShapeText(shape),
+                    ", found ", table.features);
+  }
+  return shape;
+}
+
+absl::Status CheckTestSet(const pb::Data& data, const CachedTable& train, const CachedTable& test,
+                          const Shape& example_shape) {
+  ASSIGN_OR_RETURN(const Shape shape, ExampleShape(data, test.table));
+  if (shape != example_shape) {
+    return BadInput("expected examples of the shape ", ShapeText(example_shape),
+                    ", as in the training file, found ", ShapeText(shape));
+  }
+  if (test.table.targets != train.table.targets) {
+    return BadInput("expected as many targets a row as in the training file, ", train.table.targets,
+                    ", found ", test.table.targets);
+  }
+  if (test.divisor != train.divisor && !data.has_divide_by()) {
+    return BadInput("by default this file's features are divided by ", test.divisor,
+                    " and the training file's by ", train.divisor,
+                    ". Save both with one type, or if their scales agree, set data.divide_by");
+  }
+  return absl::OkStatus();
+}
+
+std::vector<int32_t> AllRows(const Table& table) {
+  std::vector<int32_t> rows(table.rows);
+  std::iota(rows.begin(), rows.end(), 0);
+  return rows;
+}
+
+// Takes a random `fraction` of `rows` out and returns it. Both parts keep their order.
+absl::StatusOr<std::vector<int32_t>> HoldOut(double fraction, int64_t seed,
+                                             std::vector<int32_t>& rows) {
+  int64_t unseen = std::ssize(rows);
+  const int64_t wanted = std::llround(fraction * unseen);
+  if (wanted < 1 || wanted >= unseen) {
+    return BadInput("expected data.test_fraction to leave rows for both sets, found that ",
+                    fraction, " holds out ", wanted, " of ", unseen);
+  }
+  RandomStream random(seed, Purpose::kTestSplit);
+  std::vector<int32_t> held;
+  std::vector<int32_t> kept;
+  for (const int32_t row : rows) {
+    (random.Below(unseen--) < wanted - std::ssize(held) ? held : kept).push_back(row);
+  }
+  rows = std::move(kept);
+  return held;
+}
+
+absl::StatusOr<Ownership> AssignRows(const pb::Data& data, const CachedTable& train,
+                                     absl::Span<const int32_t> rows, int64_t seed) {
+  if (data.has_partition()) {
+    return Prefixed("data.partition", Partition(data.partition(), train.table, rows, seed));
+  }
+  if (!train.clients.empty()) return PartitionByIds(train.clients, rows);
+  return BadInput(
+      "expected client ids or data.partition, found neither. Add `partition: {kind: iid, clients: "
+      "10}` under `data`",
+      train.columns.names.empty() ? "" : ", or name a column of ids in data.client");
+}
+
+// Everything but the rows of a separate test table.
+absl::StatusOr<StoreIndex> IndexTrainingTable(const pb::Data& data, const CachedTable& train,
+                                              int64_t seed) {
+  StoreIndex index;
+  ASSIGN_OR_RETURN(index.example_shape, ExampleShape(data, train.table));
+  std::vector<int32_t> rows = AllRows(train.table);
+  if (data.test_fraction() > 0) {
+    ASSIGN_OR_RETURN(index.test_rows, HoldOut(data.test_fraction(), seed, rows));
+  }
+  ASSIGN_OR_RETURN(const Ownership ownership, AssignRows(data, train, rows, seed));
+  GroupRows(ownership, index);
+  const double divisor = data.has_divide_by() ? data.divide_by() : train.divisor;
+  RETURN_IF_ERROR(Prefixed("data.divide_by", DivideFeatures(train.table.features, divisor, index)));
+  if (data.standardize()) StandardizeFeatures(train.table, rows, index);
+  return index;
+}
+
+}  // namespace
+
+absl::StatusOr<ImportedData> ImportData(const pb::Data& data, int64_t seed,
+                                        const BlobStore& blobs) {
+  RETURN_IF_ERROR(CheckKeys(data));
+  ASSIGN_OR_RETURN(const Sources sources, OpenSources(data, blobs));
+  TableOptions options{data.label(), data.client()};
+  ASSIGN_OR_RETURN(const CachedTable train, LoadTable(sources.train, options, blobs));
+  ASSIGN_OR_RETURN(StoreIndex index,
+                   Prefixed(sources.train.path().string(), IndexTrainingTable(data, train, seed)));
+
+  ImportedData imported{.train_source = sources.train.labels_path()};
+  imported.ref.set_train(train.hash);
+  if (sources.test) {
+    options.training = train.columns;
+    ASSIGN_OR_RETURN(const CachedTable test, LoadTable(*sources.test, options, blobs));
+    RETURN_IF_ERROR(Prefixed(sources.test->path().string(),
+                             CheckTestSet(data, train, test, index.example_shape)));
+    index.test_rows = AllRows(test.table);
+    imported.ref.set_test(test.hash);
+    imported.test_source = sources.test->labels_path();
+  } else if (!index.test_rows.empty()) {
+    imported.ref.set_test(train.hash);
+    imported.test_source = imported.train_source;
+  }
+  ASSIGN_OR_RETURN(*imported.ref.mutable_index(), PutIndex(index, blobs));
+  return imported;
+}
+
+}  // namespace fedflock

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "common/data/blob_store.h"
+#include "common/data/store.h"
+#include "common/status.h"
+#include "coordinator/import/source.h"
+
+namespace fedflock {
+
+// A source's examples as a mapped blob.
+struct CachedTable {
+  std::string hash;
+  // These three are as in `Examples`.
+  int64_t divisor = 1;
+  Columns columns;
+  absl::Span<const int32_t> clients;
+  Table table;
+  // Owns the memory of `clients` and `table`.
+  MappedFile blob;
+};
+
+// Reads `source` into `blobs`, unless a record shows that it is there already.
+absl::StatusOr<CachedTable> LoadTable(const Source& source, const TableOptions& options,
+                                      const BlobStore& blobs);
+
+}  // namespace fedflock
