@@ -60,7 +60,9 @@ absl::Status CsvRows::AppendLine() {
 absl::Status CsvRows::ParseRow() {
   row_.clear();
   cells_.clear();
-  for (uint32_t parsed_bytes = 0; parsed_bytes == 0;) {
+  // With no width to check, the parser fails only where the row is incomplete.
+  uint32_t parsed_bytes = 0;
+  do {
     if (rest_.empty() || lines_read_ - line_ >= kMaxRowLines) {
       return BadInput("expected a closing quote, found none");
     }
@@ -69,10 +71,7 @@ absl::Status CsvRows::ParseRow() {
     parser_ = std::make_unique<arrow::csv::BlockParser>(
         arrow::csv::ParseOptions{.delimiter = delimiter_, .newlines_in_values = true},
         /*num_cols=*/-1, /*first_row=*/-1, /*max_num_rows=*/1);
-    const arrow::Status status = parser_->Parse(row_, &parsed_bytes);
-    if (!status.ok()) return BadInput(status.message());
-  }
-  if (parser_->num_rows() == 0) return absl::OkStatus();
+  } while (!parser_->Parse(row_, &parsed_bytes).ok());
   const arrow::Status status =
       parser_->VisitLastRow([&](const uint8_t* data, uint32_t size, bool quoted) {
         if (delimiter_ != ' ' || size > 0 || quoted) {
