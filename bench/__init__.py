@@ -1,0 +1,1 @@
+"""Times fedflock against other simulators. Run it with `make bench`."""

@@ -1,0 +1,83 @@
+"""Times every simulator on one workload, and judges the results."""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from bench import data, layers, product
+from bench.peers import launch
+from bench.process import BenchError
+from bench.timing import Timing
+from bench.workloads import WORKLOADS
+
+FEDFLOCK = "fedflock"
+TORCH_ENGINE = "fedflock --engine torch"
+BF16_TARGET = 3.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """One of fedflock's engines against a peer."""
+
+    peer: str
+    speed_up: float
+    first_step: float | None
+    target: float
+
+
+@dataclass
+class Comparison:
+    workload: str
+    multiplications: int
+    timings: dict[str, Timing] = field(default_factory=dict)
+    verdicts: dict[str, Verdict] = field(default_factory=dict)
+    # Anything here fails the benchmark.
+    failures: list[str] = field(default_factory=list)
+
+    def record(self, simulator: str, measure: Callable[[], Timing]) -> None:
+        print(f"Timing {self.workload}: {simulator}", file=sys.stderr)
+        try:
+            timing = self.timings[simulator] = measure()
+        except BenchError as error:
+            self.failures.append(f"{simulator}: {error}")
+            return
+        if not timing.learns:
+            self.failures.append(f"{simulator}: the training loss did not fall")
+        expected = layers.parameter_count(WORKLOADS[self.workload].layers)
+        if timing.parameters != expected:
+            self.failures.append(f"{simulator}: {timing.parameters} parameters, not {expected}")
+
+    def judge(
+        self, engine: str, peers: Sequence[str], first_step: float | None, target: float
+    ) -> None:
+        """Compares the engine with the fastest of those peers that were timed."""
+        seconds = {peer: self.timings[peer].seconds for peer in peers if peer in self.timings}
+        if not seconds or engine not in self.timings:
+            return
+        peer = min(seconds, key=seconds.__getitem__)
+        speed_up = seconds[peer] / self.timings[engine].seconds
+        self.verdicts[engine] = Verdict(
+            peer=peer, speed_up=speed_up, first_step=first_step, target=target
+        )
+        if first_step is not None and speed_up < first_step:
+            self.failures.append(f"{engine}: {speed_up:.2f}x misses the first step, {first_step}x")
+
+
+def compare(name: str, peers: Sequence[str], precision: str, scratch: Path) -> Comparison:
+    workload = WORKLOADS[name]
+    train = data.write_workload(workload, scratch)
+    result = Comparison(name, workload.round_multiplications)
+    for peer in peers:
+        result.record(peer, partial(launch.measure, peer, name, train, precision, scratch))
+    fedflock = partial(product.measure, product.experiment_for(workload, train, precision), scratch)
+    result.record(FEDFLOCK, fedflock)
+    result.record(TORCH_ENGINE, partial(fedflock, "--engine", "torch", repeats=2))
+
+    if precision == "bf16":
+        result.judge(FEDFLOCK, peers, None, BF16_TARGET)
+    else:
+        result.judge(FEDFLOCK, peers, workload.first_step, workload.target)
+    result.judge(TORCH_ENGINE, ["loop"], None, 1)
+    return result

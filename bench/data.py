@@ -1,0 +1,61 @@
+"""Writes a workload's clients as one npz file, which every simulator reads."""
+
+import functools
+import gzip
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bench import process, product
+from bench.layers import IMAGE
+from bench.workloads import Workload
+
+NAME = "fashion-mnist"
+IMAGES = "train-images-idx3-ubyte.gz"
+LABELS = "train-labels-idx1-ubyte.gz"
+
+
+def write_clients(path: Path, x: NDArray[np.uint8], y: NDArray[np.uint8], examples: int) -> None:
+    """Gives each run of `examples` rows to one client."""
+    np.savez(path, x=x, y=y.astype(np.int64), client=np.arange(len(y)) // examples)
+
+
+def write_workload(workload: Workload, scratch: Path) -> Path:
+    images, labels = _fashion_mnist(scratch)
+    rows = np.random.default_rng(0).permutation(len(labels))[: workload.clients * workload.examples]
+    path = scratch / f"{workload.clients}x{workload.examples}.npz"
+    write_clients(path, images[rows], labels[rows], workload.examples)
+    return path
+
+
+@functools.cache
+def _fashion_mnist(scratch: Path) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+    folder = _find() or _download(scratch)
+
+    def read(name: str, header: int) -> NDArray[np.uint8]:
+        return np.frombuffer(gzip.decompress((folder / name).read_bytes()), np.uint8, offset=header)
+
+    return read(IMAGES, 16).reshape(-1, *IMAGE), read(LABELS, 8)
+
+
+def _find() -> Path | None:
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    cache = Path(os.environ.get("FEDFLOCK_CACHE") or user_cache / "fedflock")
+    roots = [os.environ.get("FEDFLOCK_DATASETS"), "/usr/share/datasets", cache / "datasets"]
+    folders = (Path(root, NAME) for root in roots if root)
+    return next((f for f in folders if (f / IMAGES).exists() and (f / LABELS).exists()), None)
+
+
+def _download(scratch: Path) -> Path:
+    """Has fedflock fetch the files into its cache."""
+    experiment = scratch / "download.yaml"
+    experiment.write_text(
+        json.dumps({"data": {"name": NAME, "partition": {"kind": "iid", "clients": 1}}})
+    )
+    process.run([product.binary(), "data", "inspect", experiment])
+    if folder := _find():
+        return folder
+    raise process.BenchError(f"cannot find {IMAGES}: put it in $FEDFLOCK_DATASETS/{NAME}")

@@ -1,0 +1,60 @@
+"""Watches the memory of a fedflock run's processes through /proc."""
+
+import contextlib
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bench.product import Run
+
+POLL_SECONDS = 0.02
+
+
+@dataclass
+class Memory:
+    # The most resident bytes of the coordinator and of each worker.
+    peaks: dict[str, int] = field(default_factory=dict)
+    # (rounds done, the workers' anonymous bytes). Mapped files are left out: pages of the data
+    # turn resident as new clients are drawn, which is no leak.
+    worker_samples: list[tuple[int, int]] = field(default_factory=list)
+
+
+def _status(pid: int | str) -> dict[str, str]:
+    """Empty if the process has gone."""
+    with contextlib.suppress(OSError):
+        lines = Path(f"/proc/{pid}/status").read_text(errors="replace").splitlines()
+        return {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    return {}
+
+
+def _bytes(value: str) -> int:
+    return int(value.removesuffix("kB")) * 1024
+
+
+def _children(parent: int) -> list[int]:
+    pids = (int(path.name) for path in Path("/proc").glob("[0-9]*"))
+    return sorted(pid for pid in pids if _status(pid).get("PPid") == str(parent))
+
+
+def watch(run: Run) -> Memory:
+    """Samples until the run ends."""
+    memory = Memory()
+    workers: list[int] = []
+    rounds = offset = 0
+    while run.child.poll() is None:
+        searching = rounds == 0
+        with contextlib.suppress(FileNotFoundError), run.metrics_file.open("rb") as file:
+            file.seek(offset)
+            rounds += file.read().count(b"\n")
+            offset = file.tell()
+        # The search is slow, and every worker exists once a round is done.
+        if searching:
+            workers = _children(run.child.pid)
+        pids = {"coordinator": run.child.pid} | {f"worker {i}": p for i, p in enumerate(workers)}
+        live = {name: s for name, pid in pids.items() if "VmHWM" in (s := _status(pid))}
+        memory.peaks |= {name: _bytes(status["VmHWM"]) for name, status in live.items()}
+        if workers and len(live) == len(pids):
+            del live["coordinator"]
+            memory.worker_samples.append((rounds, sum(_bytes(s["RssAnon"]) for s in live.values())))
+        time.sleep(POLL_SECONDS)
+    return memory

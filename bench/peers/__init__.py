@@ -1,0 +1,1 @@
+"""The simulators that fedflock is timed against."""

@@ -1,0 +1,119 @@
+"""JAX, with one CPU device a core. Each has its own process, so none waits on another's calls."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax  # type: ignore[import-not-found, unused-ignore]
+import jax.numpy as jnp  # type: ignore[import-not-found, unused-ignore]
+import numpy as np
+from jax import Array, lax  # type: ignore[import-not-found, unused-ignore]
+
+from bench import layers
+from bench.peers import jax_model
+from bench.peers.job import Indices, Job, Round, Variants
+from bench.peers.team import Floats
+
+# A hand-over to another thread only costs time on one core.
+jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+# XLA's convolutions are many times slower inside a loop. For a step of more multiplications than
+# this, the calls that a scan saves cannot make up for that, and even its trial takes too long.
+SMALL_STEP = 2e7
+
+Weights = list[Array]
+Data = tuple[Array, Array]
+# One client's rows and dropout seeds, by step.
+Steps = tuple[Array, Array]
+# Takes the data, the global weights, and rows and dropout seeds by [client, step]. Returns the
+# sum of the clients' weights, and the losses.
+Program = Callable[[Data, Array, Array, Array], tuple[Array, Array]]
+
+
+def _step(
+    job: Job, data: Data, weights: Weights, rows: Array, seed: Array
+) -> tuple[Weights, Array]:
+    x, y = (array.at[rows].get(mode="promise_in_bounds") for array in data)
+    key = jax.random.key(seed, impl="unsafe_rbg")  # The cheapest generator, and enough for dropout.
+    loss, gradients = jax.value_and_grad(partial(jax_model.loss, job))(weights, x, y, key)
+    return [w - job.workload.lr * g for w, g in zip(weights, gradients, strict=True)], loss
+
+
+def _flatten(weights: Weights) -> Array:
+    return jnp.concatenate([weight.ravel() for weight in weights])
+
+
+def _add(totals: Weights, weights: Weights) -> Weights:
+    return [total + weight for total, weight in zip(totals, weights, strict=True)]
+
+
+def _client(job: Job, data: Data, initial: Weights, steps: Steps) -> tuple[Weights, Array]:
+    weights, losses = lax.scan(lambda w, step: _step(job, data, w, *step), initial, steps)
+    return weights, losses
+
+
+def _scan(job: Job) -> Program:
+    def program(data: Data, flat: Array, rows: Array, seeds: Array) -> tuple[Array, Array]:
+        initial = jax_model.unflatten(job, flat)
+
+        def add_client(totals: Weights, steps: Steps) -> tuple[Weights, Array]:
+            weights, losses = _client(job, data, initial, steps)
+            return _add(totals, weights), losses
+
+        totals, losses = lax.scan(add_client, jax.tree.map(jnp.zeros_like, initial), (rows, seeds))
+        return _flatten(totals), losses
+
+    compiled: Program = jax.jit(program)
+    return compiled
+
+
+def _scan_under_vmap(job: Job) -> Program:
+    def program(data: Data, flat: Array, rows: Array, seeds: Array) -> tuple[Array, Array]:
+        client = partial(_client, job, data, jax_model.unflatten(job, flat))
+        weights, losses = jax.vmap(client)((rows, seeds))
+        return _flatten([weight.sum(0) for weight in weights]), losses
+
+    compiled: Program = jax.jit(program)
+    return compiled
+
+
+def _call_a_step(job: Job) -> Program:
+    # Donated buffers are updated in place.
+    step = jax.jit(partial(_step, job), donate_argnums=1)
+    add = jax.jit(_add, donate_argnums=0)
+    unflatten, flatten = jax.jit(partial(jax_model.unflatten, job)), jax.jit(_flatten)
+
+    def program(data: Data, flat: Array, rows: Array, seeds: Array) -> tuple[Array, Array]:
+        totals: Weights = []
+        losses = []
+        for steps in map(zip, rows, seeds):
+            weights = unflatten(flat)
+            for step_rows, seed in steps:
+                weights, loss = step(data, weights, step_rows, seed)
+                losses.append(loss)
+            totals = add(totals, weights) if totals else weights
+        return flatten(totals), np.array(losses)
+
+    return program
+
+
+def _start(job: Job, build: Callable[[Job], Program]) -> Round:
+    program = build(job)
+    data = jax.device_put((job.x.reshape(len(job.x), -1), job.y.astype(np.int32)))
+    random = np.random.default_rng(job.team.rank)
+
+    def train(global_weights: Floats, rows: Indices, out: Floats) -> float:
+        seeds = random.integers(2**31, size=rows.shape[:2], dtype=np.int32)
+        out[:], losses = program(data, global_weights, rows.astype(np.int32), seeds)
+        return float(np.asarray(losses).sum())
+
+    return job.fedavg(train)
+
+
+def variants(job: Job) -> Variants:
+    workload = job.workload
+    builders = {"one call a step": _call_a_step}
+    if not layers.has_convolutions(workload.layers):
+        builders |= {"scan": _scan, "scan under vmap": _scan_under_vmap}
+    elif workload.batch * layers.training_multiplications(workload.layers) < SMALL_STEP:
+        builders["scan"] = _scan
+    return {name: partial(_start, job, build) for name, build in builders.items()}

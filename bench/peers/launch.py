@@ -1,0 +1,45 @@
+"""Runs a peer in a process of its own, in the environment that suits it best."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from bench import process
+from bench.timing import Timing
+
+# Each module has `variants(job)`, and is imported only in the peer's own processes.
+PEERS = {
+    "pfl": "bench.peers.pfl_rounds",
+    "loop": "bench.peers.loop_rounds",
+    "vmap": "bench.peers.vmap_rounds",
+    "jax": "bench.peers.jax_rounds",
+}
+
+SETTINGS = {
+    # Otherwise glibc returns each large tensor to the kernel, and page faults double some times.
+    "MALLOC_TRIM_THRESHOLD_": str(4 << 30),
+    "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
+    "CUDA_VISIBLE_DEVICES": "",
+    "JAX_PLATFORMS": "cpu",
+    "GLOO_SOCKET_IFNAME": "lo",
+}
+# The first two would hold a BLAS to older kernels; the others make pfl join a cluster.
+UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PFL_WORKER_ADDRESSES", "TORCHELASTIC_RUN_ID")
+
+
+def _run(module: str, scratch: Path, *arguments: str | Path) -> dict[str, Any]:
+    env = {name: value for name, value in os.environ.items() if name not in UNSET} | SETTINGS
+    answer = scratch / "answer.json"
+    process.run([sys.executable, "-m", module, answer, *arguments], env)
+    return dict(json.loads(answer.read_text()))
+
+
+def measure(peer: str, workload: str, train: Path, precision: str, scratch: Path) -> Timing:
+    return Timing(**_run("bench.peers.measure", scratch, PEERS[peer], workload, train, precision))
+
+
+def matmul_rates(scratch: Path) -> dict[str, float]:
+    """Each library's fp32 operations a second on all cores."""
+    return _run("bench.peers.matmul", scratch)

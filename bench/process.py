@@ -1,0 +1,58 @@
+"""Child processes that cannot outlive their time limit or the benchmark."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+TIMEOUT_SECONDS = 300
+
+Command = Sequence[str | Path]
+
+
+class BenchError(Exception):
+    """A measurement could not be made, or cannot be trusted."""
+
+
+@contextlib.contextmanager
+def running(
+    command: Command, env: Mapping[str, str] | None = None
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Starts the command and, on leaving, waits for it. Its output is shown only if it fails."""
+    with tempfile.TemporaryFile() as log:
+        child = subprocess.Popen(command, env=env, stdout=log, stderr=log, start_new_session=True)
+
+        def kill_group() -> None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
+
+        # Popen.wait polls when given a timeout, which would blur the timings.
+        timer = threading.Timer(TIMEOUT_SECONDS, kill_group)
+        timer.start()
+        try:
+            yield child
+            child.wait()
+        finally:
+            timed_out = timer.finished.is_set()
+            timer.cancel()
+            if child.returncode != 0:
+                kill_group()
+                child.wait()
+        if child.returncode != 0:
+            log.seek(0)
+            output = log.read()[-2000:].decode(errors="replace")
+            why = f"ran over {TIMEOUT_SECONDS} s" if timed_out else f"exited {child.returncode}"
+            raise BenchError(f"{' '.join(map(str, command))} {why}\n{output}".rstrip())
+
+
+def run(command: Command, env: Mapping[str, str] | None = None) -> float:
+    """Runs the command and returns its wall time."""
+    start = time.perf_counter()
+    with running(command, env):
+        pass
+    return time.perf_counter() - start

@@ -1,0 +1,114 @@
+"""Times fedflock from outside, through `fedflock run`."""
+
+import contextlib
+import json
+import math
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bench import process
+from bench.timing import Timing
+from bench.workloads import Workload
+
+LONG_RUN_SECONDS = 3.0
+# No more repeats start after this long, so that slow workloads get fewer.
+REPEAT_BUDGET_SECONDS = 12.0
+
+Experiment = dict[str, object]
+
+
+def binary() -> Path:
+    path = Path(os.environ.get("FEDFLOCK_BIN", "build/bin/fedflock"))
+    if not path.is_file():
+        raise process.BenchError(f"{path} does not exist: run make")
+    return path.resolve()
+
+
+def fedavg(train: Path, model: object, cohort: int, batch: int, lr: float) -> Experiment:
+    return {
+        "data": {"train": str(train)},
+        "model": model,
+        "client": {"epochs": 1, "batch_size": batch, "optimizer": {"kind": "sgd", "lr": lr}},
+        "federated": {"clients_per_round": cohort},
+        "evaluation": {"every": 0},
+    }
+
+
+def experiment_for(workload: Workload, train: Path, precision: str) -> Experiment:
+    layers = [layer.entry() for layer in workload.layers]
+    model = {"name": workload.zoo} if workload.zoo else {"layers": layers}
+    experiment = fedavg(train, model, workload.cohort, workload.batch, workload.lr)
+    return experiment | {"precision": precision}
+
+
+@dataclass(frozen=True)
+class Run:
+    child: subprocess.Popen[bytes]
+    out: Path
+
+    @property
+    def metrics_file(self) -> Path:
+        return self.out / "metrics.jsonl"
+
+    def metrics(self, name: str) -> list[Any]:
+        return [json.loads(line)[name] for line in self.metrics_file.read_text().splitlines()]
+
+    def summary(self, name: str) -> Any:  # noqa: ANN401
+        return json.loads((self.out / "summary.json").read_text())[name]
+
+
+@contextlib.contextmanager
+def running(experiment: Experiment, rounds: int, scratch: Path, *options: str) -> Iterator[Run]:
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    file, out = folder / "experiment.yaml", folder / "out"
+    file.write_text(json.dumps(experiment | {"rounds": rounds}))
+    # The imported data is of no use afterwards, so it stays out of the user's cache.
+    env = os.environ | {"FEDFLOCK_CACHE": str(scratch / "cache")}
+    with process.running([binary(), "run", file, "--out", out, *options], env) as child:
+        yield Run(child, out)
+
+
+def measure(experiment: Experiment, scratch: Path, *options: str, repeats: int = 3) -> Timing:
+    """A round is a long run's wall time minus a one-round run's, over the extra rounds."""
+
+    def timed(rounds: int) -> tuple[float, Run]:
+        start = time.perf_counter()
+        with running(experiment, rounds, scratch, *options) as run:
+            pass
+        return time.perf_counter() - start, run
+
+    def rounds_to_last(seconds: float, like: Run) -> int:
+        return math.ceil(seconds / float(statistics.median(like.metrics("seconds"))))
+
+    _, probe = timed(1)  # Fills the cache.
+    # A short round is dwarfed by its warm-up, so it takes a few of them to size the long run.
+    if (rounds := rounds_to_last(LONG_RUN_SECONDS / 10, probe)) > 1:
+        _, probe = timed(rounds + 2)
+    extra = rounds_to_last(LONG_RUN_SECONDS, probe)
+
+    shorts: list[float] = []
+    longs: list[float] = []
+    while len(longs) < repeats and sum(shorts + longs) < REPEAT_BUDGET_SECONDS:
+        shorts.append(timed(1)[0])
+        seconds, run = timed(1 + extra)
+        longs.append(seconds)
+    short, long = statistics.median(shorts), statistics.median(longs)
+    if long <= short:
+        raise process.BenchError(f"{1 + extra} rounds took no longer than one: the machine is busy")
+    losses = run.metrics("train_loss")
+    return Timing(
+        seconds=(long - short) / extra,
+        warm_up_seconds=short,
+        rounds=extra,
+        first_loss=losses[0],
+        last_loss=losses[-1],
+        parameters=run.summary("parameters"),
+        setup=str(run.summary("engine")),
+    )

@@ -1,0 +1,151 @@
+"""What is timed: FedAvg with one epoch of plain SGD, on IID clients of Fashion-MNIST."""
+
+from dataclasses import dataclass
+
+from bench.layers import (
+    Conv,
+    Dropout,
+    Flatten,
+    GlobalMean,
+    GroupNorm,
+    Layer,
+    Layers,
+    Linear,
+    MaxPool,
+    Relu,
+    training_multiplications,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workload:
+    layers: Layers
+    # fedflock's name for the same model. Without one, it is given the layers.
+    zoo: str | dict[str, object] | None = None
+    clients: int
+    # For each client. The peers need a multiple of the batch.
+    examples: int
+    cohort: int
+    batch: int
+    lr: float = 0.05
+    # Speed-ups over the fastest peer at fp32. Missing the first step fails the benchmark.
+    first_step: float | None = None
+    target: float = 2
+
+    @property
+    def round_multiplications(self) -> int:
+        return self.cohort * self.examples * training_multiplications(self.layers)
+
+
+def _dense(*widths: int) -> Layers:
+    hidden = (layer for width in widths[:-1] for layer in (Linear(width), Relu()))
+    return (Flatten(), *hidden, Linear(widths[-1]))
+
+
+def _pooled(*layers: Layer) -> Layers:
+    return (*layers, Relu(), MaxPool(2))
+
+
+def _vgg(blocks: int, width: int) -> Layers:
+    def conv(channels: int, stride: int = 1) -> Conv:
+        return Conv(channels * width, 3, stride, padding=1, bias=False)
+
+    layers: list[Layer] = [conv(16)]
+    for channels, stride in ((16, 1), (32, 2), (64, 2)):
+        layers += [conv(channels, stride), Relu()] + [conv(channels), Relu()] * (2 * blocks - 1)
+    return (*layers, GlobalMean(), *_dense(10))
+
+
+MAIN = {
+    "logreg": Workload(
+        layers=_dense(10),
+        zoo="logistic",
+        clients=1000,
+        examples=60,
+        cohort=200,
+        batch=10,
+        first_step=3,
+        target=6,
+    ),
+    "mlp": Workload(
+        layers=_dense(200, 200, 10),
+        zoo="mlp",
+        clients=100,
+        examples=600,
+        cohort=10,
+        batch=10,
+        first_step=1.3,
+        target=2,
+    ),
+    "lenet": Workload(
+        layers=(*_pooled(Conv(6, 5)), *_pooled(Conv(16, 5)), *_dense(120, 84, 10)),
+        zoo="lenet",
+        clients=1000,
+        examples=60,
+        cohort=50,
+        batch=10,
+        first_step=2,
+        target=4,
+    ),
+    "emnist-cnn": Workload(
+        layers=(
+            *_pooled(Conv(32, 3), Relu(), Conv(64, 3)),
+            Dropout(0.25),
+            Flatten(),
+            Linear(128),
+            Relu(),
+            Dropout(0.5),
+            Linear(62),
+        ),
+        zoo={"kind": "emnist_cnn", "classes": 62},
+        clients=300,
+        examples=200,
+        cohort=10,
+        batch=20,
+        first_step=1.2,
+        target=2,
+    ),
+    "vgg-14-4": Workload(
+        layers=_vgg(blocks=2, width=4),
+        zoo="vgg",
+        clients=600,
+        examples=32,
+        cohort=16,
+        batch=16,
+        lr=0.008,
+        first_step=1,
+        target=1.5,
+    ),
+}
+
+# Models outside the zoo, to show that the speed is not tied to the five above.
+OTHER = {
+    "odd-mlp": Workload(layers=_dense(301, 77, 10), clients=300, examples=192, cohort=20, batch=32),
+    # Group norm and not batch norm, since pfl does not average buffers.
+    "norm-cnn": Workload(
+        layers=(
+            *_pooled(Conv(12, 3, padding=1), GroupNorm(2)),
+            *_pooled(Conv(24, 3, padding=1), GroupNorm(4)),
+            *_dense(10),
+        ),
+        clients=500,
+        examples=96,
+        cohort=20,
+        batch=16,
+        lr=0.01,
+    ),
+    "mcmahan-cnn": Workload(
+        layers=(
+            *_pooled(Conv(32, 5, padding=2)),
+            *_pooled(Conv(64, 5, padding=2)),
+            *_dense(512, 10),
+        ),
+        clients=600,
+        examples=100,
+        cohort=10,
+        batch=10,
+        lr=0.01,
+    ),
+}
+
+WORKLOADS = MAIN | OTHER
