@@ -7,7 +7,7 @@ namespace fedflock {
 namespace {
 
 // Raise this whenever a reader gives another result for some file, or a record changes its form.
-constexpr int kReaderVersion = 1;
+constexpr int kReaderVersion = 2;
 
 // One line for each part. `ColumnName` leaves no line break in a name.
 std::string ColumnLines(const Columns& columns) {

@@ -3,27 +3,21 @@
 #include <cmath>
 
 #include "absl/algorithm/container.h"
-#include "absl/strings/numbers.h"
+#include "absl/strings/match.h"
 #include "coordinator/import/formats/csv_cells.h"
 #include "coordinator/import/formats/csv_layout.h"
 #include "coordinator/import/formats/csv_rows.h"
+#include "coordinator/import/formats/text_ids.h"
 
 namespace fedflock {
 namespace {
 
-// Sorts by value if every id is a number, and otherwise as text.
-std::vector<int32_t> NumberTextClients(const std::vector<std::string>& ids) {
-  // A double merges integers from 2^53 on, so their digits tell those apart.
-  std::vector<std::pair<double, std::string_view>> numbers;
-  for (const std::string& id : ids) {
-    double value = 0;
-    if (!absl::SimpleAtod(id, &value) || !std::isfinite(value)) return NumberClients(ids);
-    numbers.emplace_back(value, std::abs(value) < 0x1p53 ? std::string_view() : id);
-  }
-  return NumberClients(numbers);
-}
-
 bool IsByte(float value) { return value >= 0 && value <= UINT8_MAX && value == std::trunc(value); }
+
+// In an index or a column of ids, this word would not otherwise be noticed.
+bool IsTotal(std::string_view cell) {
+  return absl::EqualsIgnoreCase(cell, "total") || absl::EqualsIgnoreCase(cell, "grand total");
+}
 
 // Collects the rows of a table.
 class TableBuilder {
@@ -36,6 +30,10 @@ class TableBuilder {
     if (std::ssize(row.cells()) < width || row.width() > width) {
       return BadInput("line ", row.line(), ": expected ", width, " columns, found ", row.width(),
                       MayBeHeader() ? ". A title is skipped only above a header" : "");
+    }
+    if (absl::c_any_of(row.cells(), IsTotal)) {
+      return BadInput("line ", row.line(),
+                      ": expected an example, found a row of totals. Remove it");
     }
     RETURN_IF_ERROR(CheckIndex(row));
     RETURN_IF_ERROR(CheckSize({std::ssize(y_) + 1, std::ssize(roles_.features)}, sizeof(float)));
@@ -54,8 +52,8 @@ class TableBuilder {
     RETURN_IF_ERROR(numbers_.Finish());
     Examples examples{.shape = {std::ssize(y_), std::ssize(roles_.features)},
                       .y = std::move(y_),
-                      .clients = NumberTextClients(ids_),
                       .columns = std::move(roles_.columns)};
+    ASSIGN_OR_RETURN(examples.clients, NumberTextClients(ids_));
     if (absl::c_all_of(x_, IsByte)) {
       examples.x = std::vector<uint8_t>(x_.begin(), x_.end());
     } else {
@@ -96,7 +94,8 @@ class TableBuilder {
     if (!value.ok()) {
       return BadInput(Place(row, column), ": ", value.status().message(),
                       MayBeHeader() && !IsMissing(cell) && !CellValue(cell)
-                          ? ". If this line is a header, give the label's name in data.label"
+                          ? ". If this line is a header, give the label's name in data.label; if "
+                            "it is a title, remove it"
                           : "");
     }
     values.push_back(*value);

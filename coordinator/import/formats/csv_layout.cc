@@ -19,6 +19,8 @@ struct Row {
   int64_t line = 0;
   // Without the empty ones at the end, and without a comment's `# `.
   std::vector<std::string> cells;
+  // With those empty ones.
+  size_t full_width = 0;
   bool comment = false;
 };
 
@@ -36,7 +38,9 @@ absl::StatusOr<Sample> TakeSample(std::string_view text, char delimiter) {
     const absl::StatusOr<bool> found = rows.Next();
     if (!found.ok() && sample.rows.empty()) return found.status();
     if (!found.value_or(false)) break;
-    Row row{rows.line(), {rows.cells().begin(), rows.cells().begin() + rows.width()}};
+    Row row{rows.line(),
+            {rows.cells().begin(), rows.cells().begin() + rows.width()},
+            rows.cells().size()};
     // `numpy.savetxt` writes its header as a comment, and Excel may write a line `sep=;`.
     if (row.cells[0].starts_with("# ")) {
       row.comment = true;
@@ -150,6 +154,7 @@ bool CouldBeTitle(const Row& row) {
 }
 
 CsvLayout WithHeader(const Row& header, CsvLayout layout) {
+  layout.names.resize(header.cells.size());
   absl::c_transform(header.cells, layout.names.begin(), ColumnName);
   layout.preamble_line = header.line;
   // pandas calls the index `Unnamed: 0` once it has read the table back.
@@ -174,7 +179,9 @@ absl::StatusOr<CsvLayout> FindCsvLayout(std::string_view text, const TableOption
   bool titled = false;
   for (absl::Span<const Row> rows = sample.rows; !rows.empty(); rows.remove_prefix(1)) {
     const Row& row = rows[0];
-    if (row.cells.size() == width) {
+    // A header is wider than the data where its last columns have no values.
+    if (row.cells.size() >= width &&
+        row.cells.size() <= std::max(width, sample.rows.back().full_width)) {
       ASSIGN_OR_RETURN(const bool header, IsHeader(rows, options));
       // Of several comments, only the last can be the header.
       const bool followed_by_data =

@@ -67,6 +67,8 @@ TEST(Csv, RefusesWhatItCouldMisread) {
       {"a;b\n1.234;0\n12;1\n", "line 2: `1.234` is ambiguous"},
       {"a,b\n0.5,0\n\"1,234\",1\n", "line 3, column `a`: expected the decimal mark of `0.5`"},
       {",b,c\n0.5,2,0\n", "expected a row number in the unnamed column"},
+      {"a,b,c\n1,2,\n3,4,\n", "line 2, column `c`: expected a number, found a missing"},
+      {",a,b\n0,1,2\nTotal,1,2\n", "line 3: expected an example, found a row of totals"},
       {"a,b,c\n", "found only a header"},
       {"\n \n", "found none"},
       {"1\n2\n", "found one column"},
@@ -99,6 +101,8 @@ TEST(Csv, NumbersClientsInSortedOrder) {
   EXPECT_THAT(clients("9007199254740993,1,0\n9007199254740992,1,0\n"), ElementsAre(1, 0));
   ExpectTheTable("a,b,c,site\n1.5,-2,1,p\n0.25,4,0,q\n", {.client = "site"});
   EXPECT_THAT(ReadCsv("p,1,0\n,1,0\n", {.client = "0"}).status(), IsBadInput("a client id"));
+  EXPECT_THAT(ReadCsv("Rome,1,0\nrome.,1,0\n", {.client = "0"}).status(),
+              IsBadInput("`Rome` and `rome.` are ambiguous"));
 }
 
 TEST(Csv, MatchesATestTableToTheTrainingColumns) {
