@@ -14,7 +14,7 @@ function(fedflock_test name)
   list(TRANSFORM ARG_FOLDERS APPEND /*.cc)
   file(GLOB sources CONFIGURE_DEPENDS ${ARG_FOLDERS})
   add_executable(${name} EXCLUDE_FROM_ALL ${sources})
-  target_link_libraries(${name} PRIVATE ${ARG_LINKS} GTest::gmock_main absl::status_matchers)
+  target_link_libraries(${name} PRIVATE ${ARG_LINKS} GTest::gmock_main)
   # Unoptimised tests compile in half the time, and spend theirs in the libraries.
   target_compile_options(${name} PRIVATE -O0)
   target_compile_definitions(${name} PRIVATE FEDFLOCK_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

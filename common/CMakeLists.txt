@@ -1,5 +1,15 @@
 fedflock_library(fedflock_base
   FOLDERS . data
   LINKS fedflock_messages absl::statusor absl::strings absl::str_format absl::synchronization
-        absl::time absl::random_random absl::flat_hash_map absl::flat_hash_set absl::absl_check
+        absl::time absl::random_random absl::flat_hash_map absl::flat_hash_set absl::absl_check absl::leak_check
         OpenSSL::Crypto nlohmann_json::nlohmann_json Threads::Threads)
+set_source_files_properties(build_info.cc PROPERTIES COMPILE_DEFINITIONS
+  "FEDFLOCK_VERSION=\"${PROJECT_VERSION}\";FEDFLOCK_CUDA=$<BOOL:${FEDFLOCK_CUDA}>")
+
+fedflock_library(fedflock_model
+  FOLDERS experiment model
+  LINKS fedflock_base yaml-cpp::yaml-cpp hwy::hwy)
+
+fedflock_library(fedflock_rpc
+  FOLDERS rpc
+  LINKS fedflock_base fedflock_services prometheus-cpp::pull absl::log_globals absl::log_initialize)

@@ -1,0 +1,20 @@
+fedflock_library(fedflock_worker
+  FOLDERS . collective device engine engine/native engine/torch federated flat
+  LINKS fedflock_model fedflock_rpc torch::torch DNNL::dnnl hwy::hwy absl::crc32c)
+
+# Kernels are built for AVX-512, AVX2 and the baseline (NEON on Arm), and chosen at run time.
+target_compile_definitions(fedflock_worker PUBLIC
+  "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES|HWY_EMU128|HWY_SCALAR))")
+target_compile_options(fedflock_worker PRIVATE -fopenmp-simd)
+set(vectorize -O3 -fno-math-errno -fno-trapping-math)
+file(GLOB native_kernels CONFIGURE_DEPENDS engine/native/*.cc)
+set_source_files_properties(${native_kernels} PROPERTIES COMPILE_OPTIONS "${vectorize}")
+# Without fused multiply-adds, the server step gives the same bits on every CPU.
+set_source_files_properties(flat/kernels.cc flat/optimizer.cc PROPERTIES COMPILE_OPTIONS
+  "${vectorize};-ffp-contract=off")
+
+add_executable(fedflock-worker main.cc)
+target_link_libraries(fedflock-worker PRIVATE fedflock_worker CLI11::CLI11)
+target_compile_options(fedflock-worker PRIVATE -O0)
+# LibTorch has a oneDNN of its own, whose inline functions must not bind to this program's.
+target_link_options(fedflock-worker PRIVATE LINKER:--exclude-libs,ALL)

@@ -31,6 +31,13 @@ absl::StatusOr<BlobStore> BlobStore::Open(const fs::path& root) {
   return store;
 }
 
+absl::StatusOr<BlobStore> BlobStore::OpenCache() {
+  auto store = Open(CacheFolder());
+  if (!store.ok()) return BadInput(store.status().message(), "; set FEDFLOCK_CACHE to another folder");
+  store->Trim();
+  return store;
+}
+
 bool BlobStore::Contains(std::string_view hash) const {
   if (hash.size() != 64 || !std::ranges::all_of(hash, absl::ascii_isxdigit)) return false;
   // The modification time doubles as the time of last use.

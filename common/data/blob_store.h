@@ -35,6 +35,9 @@ class BlobStore {
   // Keeps its blobs in `root`/blobs, which it creates for the owner alone.
   static absl::StatusOr<BlobStore> Open(const fs::path& root);
 
+  // The store in `CacheFolder()`, trimmed.
+  static absl::StatusOr<BlobStore> OpenCache();
+
   // False for any text that is not a hash, so a caller cannot name another file.
   bool Contains(std::string_view hash) const;
   absl::StatusOr<MappedFile> Map(std::string_view hash) const;
@@ -44,7 +47,7 @@ class BlobStore {
 
   // Removes the least recently used blobs until the rest fit in `max_bytes`. Blobs used in the last
   // day stay, since a run may be about to open them.
-  void Trim(int64_t max_bytes) const;
+  void Trim(int64_t max_bytes = 20'000'000'000) const;
 
   const fs::path& root() const { return root_; }
 

@@ -1,0 +1,72 @@
+#include "common/exit.h"
+
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <iostream>
+#include <thread>
+
+#include "absl/base/no_destructor.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/synchronization/mutex.h"
+
+namespace fedflock {
+namespace {
+
+// Whoever ends the process holds this, so that an interrupt is not also reported as a failure.
+constinit absl::Mutex exit_mutex(absl::kConstInit);
+
+std::function<void()>& Cleanup() ABSL_EXCLUSIVE_LOCKS_REQUIRED(exit_mutex) {
+  static absl::NoDestructor<std::function<void()>> cleanup;
+  return *cleanup;
+}
+
+}  // namespace
+
+void ExitWith(const absl::Status& status) {
+  const absl::MutexLock lock(exit_mutex);
+  if (!std::cout.flush()) std::_Exit(1);
+  if (status.ok()) std::_Exit(0);
+  // Messages quote users' files, which must not break the line or drive the terminal.
+  std::cerr << absl::StrCat(
+      "error: ",
+      absl::StrReplaceAll(status.message(), {{"\n", " "}, {"\r", " "}, {"\x1b", "\\e"}}), "\n");
+  std::_Exit(absl::IsInvalidArgument(status) ? 2 : 1);
+}
+
+absl::Status CatchExceptions(absl::FunctionRef<absl::Status()> work) {
+  try {
+    return work();
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("out of memory");
+  } catch (const std::exception& error) {
+    // LibTorch appends a stack trace.
+    const std::string_view what = error.what();
+    return absl::InternalError(what.substr(0, what.find("\nException raised from")));
+  }
+}
+
+void ExitOnInterrupt() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGINT);
+  sigaddset(&signals, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  std::thread([signals] {
+    int received = 0;
+    sigwait(&signals, &received);
+    const absl::MutexLock lock(exit_mutex);
+    if (Cleanup()) Cleanup()();
+    std::cerr << (isatty(STDERR_FILENO) != 0 ? "\n" : "") << "interrupted\n";
+    std::_Exit(130);
+  }).detach();
+}
+
+void SetInterruptCleanup(std::function<void()> cleanup) {
+  const absl::MutexLock lock(exit_mutex);
+  Cleanup() = std::move(cleanup);
+}
+
+}  // namespace fedflock

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/status.h"
+
+namespace fedflock {
+
+// A YAML value that remembers where it was written, before the schema gives it a meaning.
+struct Setting {
+  enum class Type : uint8_t { kNull, kScalar, kList, kMap };
+
+  Type type = Type::kNull;
+  // Its key in the parent map, or its index in the parent list.
+  std::string key;
+  std::string text;
+  std::vector<Setting> children;
+  // Such as "run.yaml:12" or "--set rounds=5".
+  std::string origin;
+  bool from_override = false;
+
+  const Setting* Find(std::string_view child_key) const;
+  // Turns the bare word `sgd` into `{kind: sgd}`.
+  void ExpandWord();
+};
+
+// `source` names the text in origins and errors.
+absl::StatusOr<Setting> ParseSettings(const std::string& yaml, std::string_view source);
+
+// Applies "key.path=value", where the value is YAML and a number in the path indexes a list.
+absl::Status ApplyOverride(std::string_view assignment, Setting& root);
+
+}  // namespace fedflock

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/data/blob_store.h"
+#include "common/status.h"
+#include "proto/graph.pb.h"
+
+namespace fedflock {
+
+// One tensor of a model's state, in PyTorch's order of elements. Its role says which list is used.
+struct TensorValues {
+  std::vector<float> floats;
+  std::vector<int64_t> integers;
+};
+
+// One entry for each of `ModelGraph::state`.
+using Weights = std::vector<TensorValues>;
+
+Weights DrawWeights(const pb::ModelGraph& model, int64_t seed);
+
+// Reads a safetensors file that holds exactly the model's tensors, all finite. Floats of any width
+// become float32.
+absl::StatusOr<Weights> ParseWeights(const pb::ModelGraph& model, std::string_view safetensors);
+
+// Stores `weights` as safetensors and returns the hash.
+absl::StatusOr<std::string> PutWeights(const pb::ModelGraph& model, const Weights& weights,
+                                       const BlobStore& blobs);
+
+}  // namespace fedflock

@@ -1,0 +1,28 @@
+#include "common/rpc/address.h"
+
+#include "absl/strings/numbers.h"
+
+namespace fedflock {
+
+absl::StatusOr<Address> Address::Parse(std::string_view text) {
+  const size_t colon = text.rfind(':');
+  Address address{std::string(text.substr(0, colon))};
+  if (colon == std::string_view::npos || address.host.empty() ||
+      address.host.find_first_of("/, ") != std::string::npos ||
+      !absl::SimpleAtoi(text.substr(colon + 1), &address.port) || address.port < 0 ||
+      address.port > 65535) {
+    return BadInput("expected an address as HOST:PORT, such as 127.0.0.1:7470, found `", text, "`");
+  }
+  // The name stands for two addresses, and gRPC is content with binding either.
+  if (address.host == "localhost") address.host = "127.0.0.1";
+  return address;
+}
+
+bool Address::IsLoopback() const { return host.starts_with("127.") || host == "[::1]"; }
+
+absl::Status CannotListen(const Address& address, std::string_view use) {
+  return BadInput("cannot listen on ", address.ToString(), " for ", use,
+                  ": the port is in use or reserved, or the address is not this machine's");
+}
+
+}  // namespace fedflock

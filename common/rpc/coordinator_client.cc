@@ -1,0 +1,92 @@
+#include "common/rpc/coordinator_client.h"
+
+namespace fedflock {
+namespace {
+
+constexpr absl::Duration kCallTimeout = absl::Minutes(1);
+constexpr absl::Duration kTransferTimeout = absl::Hours(6);
+
+}  // namespace
+
+std::vector<std::string> BlobsOf(const pb::Submission& submission) {
+  const pb::StoreRef& store = submission.store();
+  std::vector hashes{store.train(), store.test(), store.index(), submission.weights()};
+  std::erase(hashes, "");
+  return hashes;
+}
+
+void WriteBlobChunks(std::string_view bytes, absl::FunctionRef<bool(const pb::BlobChunk&)> write) {
+  pb::BlobChunk chunk;
+  for (size_t offset = 0; offset < bytes.size(); offset += kChunkBytes) {
+    chunk.set_data(bytes.substr(offset, kChunkBytes));
+    if (!write(chunk)) return;
+  }
+}
+
+absl::StatusOr<BlobStore::Writer> ReadBlobChunks(absl::FunctionRef<bool(pb::BlobChunk*)> read,
+                                                 const BlobStore& blobs) {
+  ASSIGN_OR_RETURN(BlobStore::Writer writer, blobs.NewWriter());
+  for (pb::BlobChunk chunk; read(&chunk);) RETURN_IF_ERROR(writer.Append(chunk.data()));
+  return writer;
+}
+
+CoordinatorClient::CoordinatorClient(Address address, std::string token, BlobStore blobs)
+    : address_(std::move(address)),
+      token_(std::move(token)),
+      blobs_(std::move(blobs)),
+      stub_(pb::Coordinator::NewStub(OpenChannel(address_))) {}
+
+absl::StatusOr<CoordinatorClient> CoordinatorClient::Connect(const Credentials& credentials,
+                                                             BlobStore blobs,
+                                                             absl::Duration timeout) {
+  ASSIGN_OR_RETURN(Address address, Address::Parse(credentials.address));
+  CoordinatorClient client(std::move(address), credentials.token, std::move(blobs));
+  const absl::Status status = client.Has("", timeout).status();
+  if (absl::IsDeadlineExceeded(status)) {
+    return absl::UnavailableError(absl::StrCat("no coordinator answered at ", credentials.address,
+                                               " within ", absl::FormatDuration(timeout)));
+  }
+  RETURN_IF_ERROR(Prefixed(credentials.address, status));
+  return client;
+}
+
+absl::StatusOr<bool> CoordinatorClient::Has(const std::string& hash, absl::Duration timeout) const {
+  const auto call = NewCall(token_, timeout);
+  call->set_wait_for_ready(true);
+  pb::BlobRef ref;
+  ref.set_hash(hash);
+  pb::BlobPresence presence;
+  RETURN_IF_ERROR(FromGrpc(stub_->HasBlob(call.get(), ref, &presence)));
+  return presence.present();
+}
+
+absl::Status CoordinatorClient::Upload(const std::string& hash) const {
+  ASSIGN_OR_RETURN(const bool present, Has(hash, kCallTimeout));
+  if (present) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const MappedFile file, blobs_.Map(hash));
+  const auto call = NewCall(token_, kTransferTimeout);
+  pb::BlobRef stored;
+  const auto stream = stub_->PutBlob(call.get(), &stored);
+  WriteBlobChunks(file.bytes(), [&](const pb::BlobChunk& chunk) { return stream->Write(chunk); });
+  stream->WritesDone();
+  RETURN_IF_ERROR(FromGrpc(stream->Finish()));
+  if (stored.hash() == hash) return absl::OkStatus();
+  return absl::DataLossError(
+      absl::StrCat("blob ", hash, " in ", blobs_.root().string(), " is damaged; delete it"));
+}
+
+absl::Status CoordinatorClient::Download(const std::string& hash) const {
+  if (blobs_.Contains(hash)) return absl::OkStatus();
+  const auto call = NewCall(token_, kTransferTimeout);
+  pb::BlobRef ref;
+  ref.set_hash(hash);
+  const auto stream = stub_->GetBlob(call.get(), ref);
+  ASSIGN_OR_RETURN(BlobStore::Writer writer,
+                   ReadBlobChunks([&](pb::BlobChunk* chunk) { return stream->Read(chunk); }, blobs_));
+  RETURN_IF_ERROR(FromGrpc(stream->Finish()));
+  ASSIGN_OR_RETURN(const std::string stored, writer.Commit());
+  if (stored == hash) return absl::OkStatus();
+  return absl::DataLossError(absl::StrCat("the coordinator's blob ", hash, " is damaged"));
+}
+
+}  // namespace fedflock

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "common/status.h"
+
+namespace fedflock {
+
+// What a worker or submitter needs to reach a coordinator. The token is a secret: never print it.
+struct Credentials {
+  std::string token;
+  std::string address;
+
+  std::string ToJson() const;
+};
+
+std::string NewToken();
+
+// `address`, unless empty, replaces the one in the file.
+absl::StatusOr<Credentials> ReadCredentials(const std::filesystem::path& file,
+                                            const std::string& address = "");
+
+}  // namespace fedflock

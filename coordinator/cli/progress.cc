@@ -1,0 +1,121 @@
+#include "coordinator/cli/progress.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <iostream>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/types/span.h"
+
+namespace fedflock {
+namespace {
+
+constexpr absl::Duration kBarInterval = absl::Milliseconds(100);
+constexpr absl::Duration kLineInterval = absl::Seconds(5);
+constexpr std::string_view kClearLine = "\r\x1b[K";
+// Beyond these, metrics.jsonl has the rest.
+constexpr int kMaxWarnings = 20;
+constexpr size_t kMaxNamedClients = 10;
+
+std::string Counted(int64_t count, std::string_view noun) {
+  return absl::StrCat(count, " ", noun, count == 1 ? "" : "s");
+}
+
+std::string Rate(double per_second) {
+  return absl::StrFormat("%.*f", per_second < 1 ? 3 : (per_second < 100 ? 1 : 0), per_second);
+}
+
+int64_t TerminalColumns() {
+  winsize size{};
+  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 100;
+}
+
+}  // namespace
+
+std::string DescribeStart(const pb::RunEvent::Started& started, const pb::Experiment& experiment) {
+  std::vector<std::string> devices;
+  std::vector<int> threads;
+  for (const pb::WorkerInfo& worker : started.workers()) {
+    if (std::ranges::count(devices, worker.device()) == 0) devices.push_back(worker.device());
+    threads.push_back(worker.threads());
+  }
+  std::string text = absl::StrCat(Counted(started.workers_size(), "worker"), " on ", absl::StrJoin(devices, ", "));
+  if (devices.front() == "cpu") {
+    const bool alike = std::ranges::min(threads) == std::ranges::max(threads);
+    absl::StrAppend(&text, " (",
+                    alike ? Counted(threads.front(), "thread") : absl::StrJoin(threads, ", ") + " threads",
+                    alike && threads.size() > 1 ? " each)" : ")");
+  }
+  absl::StrAppend(&text, ", ", started.engine().name(), " engine, ",
+                  pb::Experiment::Precision_Name(experiment.precision()), "\n");
+  for (const std::string& note : started.engine().notes()) absl::StrAppend(&text, "note: ", note, "\n");
+  return text;
+}
+
+std::string DescribeScore(const pb::RoundMetrics& round) {
+  if (!round.has_test_loss()) return absl::StrFormat("train loss %.4g", round.train_loss());
+  if (std::isnan(round.test_accuracy())) return absl::StrFormat("test loss %.4g", round.test_loss());
+  return absl::StrFormat("accuracy %.2f%%", 100 * round.test_accuracy());
+}
+
+Progress::Progress(int64_t rounds) : rounds_(rounds), on_terminal_(isatty(STDERR_FILENO) != 0) {}
+
+Progress::~Progress() {
+  if (bar_is_open_) std::cerr << "\n";
+}
+
+void Progress::Update(const pb::RoundMetrics& round) {
+  clients_ += round.clients();
+  if (round.has_test_loss()) last_scored_ = round;
+  Warn(round);
+  const absl::Time now = absl::Now();
+  const bool due = on_terminal_ ? now - last_shown_ >= kBarInterval
+                                : now - last_shown_ >= kLineInterval || round.has_test_loss();
+  if (!due && round.round() < rounds_) return;
+  last_shown_ = now;
+
+  const double seconds = absl::ToDoubleSeconds(now - start_);
+  const absl::Duration left = (now - start_) / round.round() * (rounds_ - round.round());
+  const std::string figures = absl::StrCat(
+      Rate(static_cast<double>(round.round()) / seconds), " rounds/s, ",
+      Rate(static_cast<double>(clients_) / seconds), " clients/s, ",
+      DescribeScore(on_terminal_ && last_scored_.has_test_loss() ? last_scored_ : round), ", ",
+      absl::ToInt64Seconds(left) == 0 ? "0s" : absl::FormatDuration(absl::Trunc(left, absl::Seconds(1))), " left");
+  if (on_terminal_) return Draw(round.round(), figures);
+  std::cerr << absl::StrCat("round ", round.round(), "/", rounds_, ": ", figures, "\n");
+}
+
+void Progress::Warn(const pb::RoundMetrics& round) {
+  const absl::Span<const int64_t> diverged = round.diverged_clients();
+  if ((diverged.empty() && round.clients() > 0) || ++warnings_ > kMaxWarnings) return;
+  const std::string what =
+      diverged.empty()
+          ? "the round is empty, since none of its clients has data; the model is unchanged"
+          : absl::StrCat(diverged.size() == 1 ? "client " : "clients ",
+                         absl::StrJoin(diverged.subspan(0, kMaxNamedClients), ", "),
+                         diverged.size() > kMaxNamedClients ? ", ..." : "",
+                         " diverged; updates that are not finite are left out");
+  std::cerr << absl::StrCat(bar_is_open_ ? kClearLine : "", "warning: round ", round.round(), ": ", what,
+                            warnings_ == kMaxWarnings ? ". Later cases are only in metrics.jsonl\n" : "\n");
+  bar_is_open_ = false;
+}
+
+void Progress::Draw(int64_t round, const std::string& figures) {
+  const int64_t columns = TerminalColumns() - 1;
+  std::string line = absl::StrCat(round, "/", rounds_, ", ", figures);
+  // A line that wraps could not be redrawn, so the bar takes only the room that is left.
+  if (const int64_t width = std::min<int64_t>(30, columns - std::ssize(line) - 3); width > 0) {
+    const int64_t done = width * round / rounds_;
+    line = absl::StrCat("[", std::string(done, '#'), std::string(width - done, '-'), "] ", line);
+  }
+  std::cerr << absl::StrCat(kClearLine, line.substr(0, columns));
+  bar_is_open_ = true;
+}
+
+}  // namespace fedflock

@@ -1,0 +1,128 @@
+#include "coordinator/cli/run_folder.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+#include <system_error>
+
+#include "absl/time/clock.h"
+#include "common/build_info.h"
+#include "common/experiment/schema.h"
+#include "common/model/graph.h"
+#include "common/sha256.h"
+
+namespace fedflock {
+namespace {
+
+// It writes NaN and infinity as null.
+using Json = nlohmann::ordered_json;
+
+constexpr std::string_view kExperiment = "experiment.yaml";
+constexpr std::string_view kMetrics = "metrics.jsonl";
+constexpr std::string_view kModel = "model.safetensors";
+constexpr std::string_view kSummary = "summary.json";
+
+Json RowOf(const pb::RoundMetrics& round) {
+  Json row{{"round", round.round()},       {"seconds", round.seconds()},
+           {"clients", round.clients()},   {"examples", round.examples()},
+           {"train_loss", round.train_loss()}, {"bytes_sent", round.bytes_sent()}};
+  for (const int64_t client : round.diverged_clients()) row["diverged_clients"].push_back(client);
+  if (round.has_test_loss()) row["test_loss"] = round.test_loss();
+  if (round.has_test_accuracy()) row["test_accuracy"] = round.test_accuracy();
+  return row;
+}
+
+absl::StatusOr<fs::path> NewFolder(std::string_view name) {
+  RETURN_IF_ERROR(MakeFolder("runs"));
+  const std::string stem = absl::StrCat(
+      "runs/", name, absl::FormatTime("-%Y%m%d-%H%M%S", absl::Now(), absl::LocalTimeZone()));
+  fs::path path = stem;
+  std::error_code error;
+  for (int copy = 2; !fs::create_directory(path, error); ++copy) {
+    if (error) return BadInput("cannot create the folder ", path.string(), ": ", error.message());
+    path = absl::StrCat(stem, "-", copy);
+  }
+  return path;
+}
+
+}  // namespace
+
+absl::Status RunFolder::CheckFree(const fs::path& path) {
+  for (const std::string_view name : {kMetrics, kExperiment, kModel, kSummary}) {
+    std::error_code ignored;
+    if (!fs::exists(path / name, ignored)) continue;
+    return BadInput("--out: ", path.string(), " already holds a run: expected a folder without ",
+                    name, ", found one");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<RunFolder> RunFolder::Create(const fs::path& path, std::string_view name,
+                                            const PreparedRun& run,
+                                            const pb::RunEvent::Started& started) {
+  RunFolder folder(path, run, started);
+  if (path.empty()) {
+    ASSIGN_OR_RETURN(folder.path_, NewFolder(name));
+  }
+  RETURN_IF_ERROR(Prefixed("--out", MakeFolder(folder.path_)));
+  RETURN_IF_ERROR(CheckFree(folder.path_));
+  // Of two runs that start together, only one can create it.
+  const fs::path metrics = folder.path_ / kMetrics;
+  const int claim = open(metrics.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  if (claim < 0) {
+    return BadInput("--out: cannot create ", metrics.string(), ": ", std::generic_category().message(errno));
+  }
+  close(claim);
+  folder.metrics_.open(metrics);
+  RETURN_IF_ERROR(WriteFileAtomically(folder.path_ / kExperiment, ToYaml(run.submission.experiment())));
+  return folder;
+}
+
+absl::Status RunFolder::AddRound(const pb::RoundMetrics& round) {
+  last_round_ = round;
+  totals_.clients += round.clients();
+  totals_.examples += round.examples();
+  totals_.bytes_sent += round.bytes_sent();
+  totals_.seconds += round.seconds();
+  metrics_ << RowOf(round).dump() + "\n" << std::flush;
+  if (metrics_) return absl::OkStatus();
+  return absl::ErrnoToStatus(errno, absl::StrCat("cannot write ", (path_ / kMetrics).string()));
+}
+
+absl::Status RunFolder::Finish(const pb::RunEvent::Finished& finished,
+                               std::string_view model_safetensors) {
+  RETURN_IF_ERROR(WriteFileAtomically(path_ / kModel, model_safetensors));
+  Json devices;
+  Json workers;
+  for (int rank = 0; rank < started_.workers_size(); ++rank) {
+    devices.push_back(started_.workers(rank).device());
+    workers.push_back({{"device", started_.workers(rank).device()},
+                       {"threads", started_.workers(rank).threads()},
+                       {"busy_seconds", finished.workers(rank).busy_seconds()},
+                       {"clients", finished.workers(rank).clients()}});
+  }
+  const pb::StoreRef& data = run_->submission.store();
+  const Json summary{
+      {"version", Version()},
+      {"data_hash", Sha256Hex(absl::StrCat(data.train(), ",", data.test(), ",", data.index()))},
+      {"model_hash", finished.weights()},
+      {"devices", devices},
+      {"engine", started_.engine().name()},
+      {"precision", pb::Experiment::Precision_Name(run_->submission.experiment().precision())},
+      {"parameters", ParameterCount(run_->model)},
+      {"clients", run_->store.clients()},
+      {"train_examples", run_->store.train_rows().size()},
+      {"test_examples", run_->store.test_rows().size()},
+      {"workers", workers},
+      {"totals",
+       {{"rounds", last_round_.round()},
+        {"clients", totals_.clients},
+        {"examples", totals_.examples},
+        {"bytes_sent", totals_.bytes_sent},
+        {"seconds", totals_.seconds}}},
+      {"final", RowOf(last_round_)}};
+  return WriteFileAtomically(path_ / kSummary, summary.dump(2) + "\n");
+}
+
+}  // namespace fedflock

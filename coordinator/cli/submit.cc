@@ -1,0 +1,94 @@
+#include "coordinator/cli/submit.h"
+
+#include <iostream>
+#include <optional>
+
+#include "common/rpc/coordinator_client.h"
+#include "coordinator/cli/progress.h"
+#include "coordinator/cli/run_folder.h"
+
+namespace fedflock {
+namespace {
+
+constexpr absl::Duration kConnectTimeout = absl::Seconds(10);
+
+// Calls `handle` for each event of the run. If that fails, the run is cancelled.
+absl::Status Follow(const CoordinatorClient& client, const pb::Submission& submission,
+                    absl::FunctionRef<absl::Status(const pb::RunEvent&)> handle) {
+  for (const std::string& hash : BlobsOf(submission)) RETURN_IF_ERROR(client.Upload(hash));
+  const auto call = NewCall(client.token(), absl::InfiniteDuration());
+  const auto events = client.stub().Run(call.get(), submission);
+  absl::Status status;
+  for (pb::RunEvent event; events->Read(&event);) {
+    if (status.ok()) status = handle(event);
+    if (!status.ok()) call->TryCancel();
+  }
+  status.Update(FromGrpc(events->Finish()));
+  return absl::IsUnavailable(status) ? Prefixed("the run failed", status) : status;
+}
+
+// Turns a run's events into its folder and what the user sees.
+class Recorder {
+ public:
+  Recorder(const PreparedRun& run, const CoordinatorClient& client, const SubmitTarget& target)
+      : run_(run), client_(client), target_(target) {}
+
+  absl::Status Handle(const pb::RunEvent& event) {
+    if (event.has_started()) return Start(event.started());
+    if (event.has_waiting()) {
+      std::cerr << event.waiting() << "\n";
+      return absl::OkStatus();
+    }
+    if (!folder_ || !progress_) return absl::InternalError("the coordinator sent an event out of turn");
+    if (event.has_round()) {
+      last_round_ = event.round();
+      RETURN_IF_ERROR(folder_->AddRound(last_round_));
+      progress_->Update(last_round_);
+      return absl::OkStatus();
+    }
+    progress_.reset();
+    RETURN_IF_ERROR(client_.Download(event.finished().weights()));
+    ASSIGN_OR_RETURN(const MappedFile model, client_.blobs().Map(event.finished().weights()));
+    RETURN_IF_ERROR(folder_->Finish(event.finished(), model.bytes()));
+    std::cout << "After round " << last_round_.round() << ": " << DescribeScore(last_round_)
+              << "\nResults are in " << folder_->path().string() << "\n";
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::Status Start(const pb::RunEvent::Started& started) {
+    const pb::Experiment& experiment = run_.submission.experiment();
+    ASSIGN_OR_RETURN(folder_, RunFolder::Create(target_.out, target_.name, run_, started));
+    std::cerr << DescribeStart(started, experiment) << target_.banner;
+    progress_.emplace(experiment.rounds());
+    return absl::OkStatus();
+  }
+
+  const PreparedRun& run_;
+  const CoordinatorClient& client_;
+  const SubmitTarget& target_;
+  std::optional<RunFolder> folder_;
+  std::optional<Progress> progress_;
+  pb::RoundMetrics last_round_;
+};
+
+}  // namespace
+
+absl::Status SubmitAndWait(const PreparedRun& run, const BlobStore& blobs, const SubmitTarget& target) {
+  ASSIGN_OR_RETURN(const auto client, CoordinatorClient::Connect(target.credentials, blobs, kConnectTimeout));
+  Recorder recorder(run, client, target);
+  return Follow(client, run.submission, [&](const pb::RunEvent& event) { return recorder.Handle(event); });
+}
+
+absl::StatusOr<pb::RunEvent::Started> Rehearse(const PreparedRun& run, const BlobStore& blobs,
+                                               const Credentials& credentials) {
+  ASSIGN_OR_RETURN(const auto client, CoordinatorClient::Connect(credentials, blobs, kConnectTimeout));
+  pb::RunEvent::Started started;
+  RETURN_IF_ERROR(Follow(client, run.submission, [&](const pb::RunEvent& event) {
+    if (event.has_started()) started = event.started();
+    return absl::OkStatus();
+  }));
+  return started;
+}
+
+}  // namespace fedflock

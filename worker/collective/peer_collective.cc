@@ -1,0 +1,73 @@
+#include <cstring>
+
+#include "common/data/safetensors.h"
+#include "worker/collective/collective.h"
+
+namespace fedflock {
+namespace {
+
+// Up to this many values in all, latency matters more than bytes.
+constexpr int64_t kSmallExchange = 32'768;
+
+class PeerCollective final : public Collective {
+ public:
+  explicit PeerCollective(std::shared_ptr<PeerGroup> group) : group_(std::move(group)) {}
+
+  int rank() const override { return group_->rank(); }
+  int size() const override { return group_->size(); }
+
+  // Each rank owns a slice: it sums the others' copies of it and sends the total back. That moves
+  // as many bytes as a ring does, in two steps. Where one step costs no more, as between two ranks,
+  // every rank sends everything and sums for itself.
+  absl::Status AllReduce(const at::Tensor& values) override {
+    if (size() == 1) return absl::OkStatus();
+    const at::Tensor host = values.cpu();
+    const absl::Span<int64_t> all(host.data_ptr<int64_t>(), host.numel());
+    const bool one_step = size() == 2 || host.numel() * size() <= kSmallExchange;
+    const auto slice_of = [&](int owner) {
+      const size_t begin = all.size() * owner / size();
+      return one_step ? all : all.subspan(begin, all.size() * (owner + 1) / size() - begin);
+    };
+    const absl::Span<int64_t> own = slice_of(rank());
+    RETURN_IF_ERROR(ForEachPeer([&](int peer) { return group_->Send(peer, BytesOf<int64_t>(slice_of(peer))); }));
+    RETURN_IF_ERROR(ForEachPeer([&](int peer) { return ReceiveAndAdd(peer, own); }));
+    if (!one_step) {
+      RETURN_IF_ERROR(ForEachPeer([&](int peer) { return group_->Send(peer, BytesOf<int64_t>(own)); }));
+      RETURN_IF_ERROR(ForEachPeer([&](int peer) {
+        std::ranges::fill(slice_of(peer), 0);
+        return ReceiveAndAdd(peer, slice_of(peer));
+      }));
+    }
+    if (!values.is_cpu()) values.copy_(host);
+    return absl::OkStatus();
+  }
+
+ private:
+  // Each rank starts with its own neighbour, so that they do not all call on the same one.
+  absl::Status ForEachPeer(absl::FunctionRef<absl::Status(int)> visit) const {
+    for (int step = 1; step < size(); ++step) RETURN_IF_ERROR(visit((rank() + step) % size()));
+    return absl::OkStatus();
+  }
+
+  absl::Status ReceiveAndAdd(int peer, absl::Span<int64_t> sums) {
+    return group_->Receive(peer, sums.size() * sizeof(int64_t), [&](size_t offset, std::string_view piece) {
+      int64_t* sum = sums.data() + offset / sizeof(int64_t);
+#pragma omp simd
+      for (size_t i = 0; i < piece.size() / sizeof(int64_t); ++i) {
+        int64_t value = 0;
+        std::memcpy(&value, piece.data() + i * sizeof value, sizeof value);
+        sum[i] += value;
+      }
+    });
+  }
+
+  std::shared_ptr<PeerGroup> group_;
+};
+
+}  // namespace
+
+std::unique_ptr<Collective> MakePeerCollective(std::shared_ptr<PeerGroup> group) {
+  return std::make_unique<PeerCollective>(std::move(group));
+}
+
+}  // namespace fedflock

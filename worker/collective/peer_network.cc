@@ -1,0 +1,152 @@
+#include "worker/collective/peer_network.h"
+
+#include <vector>
+
+#include "common/mailbox.h"
+#include "common/protocol.h"
+#include "common/rpc/transport.h"
+#include "proto/services.grpc.pb.h"
+
+namespace fedflock {
+namespace {
+
+absl::Status Lost(int peer, std::string_view detail) {
+  return absl::UnavailableError(absl::StrCat("lost its connection with worker ", peer, ": ", detail));
+}
+
+class Group final : public PeerGroup {
+ public:
+  Group(int64_t run, int rank, absl::Span<const std::string> addresses, std::string_view token)
+      : run_(run), rank_(rank), links_(addresses.size()) {
+    for (size_t peer = 0; peer < links_.size(); ++peer) {
+      links_[peer].address = addresses[peer];
+      links_[peer].call = NewCall(token, absl::InfiniteDuration());
+    }
+  }
+  ~Group() override {
+    Abort();
+    for (Link& link : links_) {
+      if (link.stream != nullptr) link.stream->Finish();
+    }
+  }
+
+  int rank() const override { return rank_; }
+  int size() const override { return static_cast<int>(links_.size()); }
+
+  absl::Status Send(int peer, std::string_view bytes) override {
+    Link& link = links_[peer];
+    if (link.stub == nullptr) {
+      ASSIGN_OR_RETURN(const Address address, Address::Parse(link.address));
+      link.stub = pb::Peer::NewStub(OpenChannel(address));
+      link.stream = link.stub->Send(link.call.get(), &link.ack);
+    }
+    if (link.stream == nullptr) return Lost(peer, link.address);
+    chunk_.set_run(run_);
+    chunk_.set_sender(rank_);
+    for (size_t offset = 0; offset < bytes.size(); offset += kChunkBytes) {
+      chunk_.set_data(bytes.substr(offset, kChunkBytes));
+      if (link.stream->Write(chunk_)) continue;
+      return Lost(peer, std::exchange(link.stream, nullptr)->Finish().error_message());
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Receive(int peer, size_t size,
+                       absl::FunctionRef<void(size_t, std::string_view)> use) override {
+    for (size_t offset = 0; offset < size; offset += kChunkBytes) {
+      ASSIGN_OR_RETURN(const std::string piece, links_[peer].inbox.Pop(kRoundTimeout));
+      if (piece.size() != std::min(kChunkBytes, size - offset)) {
+        return absl::InternalError(absl::StrCat("worker ", peer, " sent a message of another size"));
+      }
+      use(offset, piece);
+    }
+    return absl::OkStatus();
+  }
+
+  void Abort() override {
+    for (Link& link : links_) {
+      link.inbox.Close(absl::CancelledError("the run was cancelled"));
+      link.call->TryCancel();
+    }
+  }
+
+  // Null for a chunk that is not meant for this group.
+  Mailbox<std::string>* InboxFor(const pb::PeerChunk& chunk) {
+    const bool ours = chunk.run() == run_ && chunk.sender() >= 0 && chunk.sender() < size();
+    return ours ? &links_[chunk.sender()].inbox : nullptr;
+  }
+
+ private:
+  struct Link {
+    std::string address;
+    std::unique_ptr<grpc::ClientContext> call;
+    std::unique_ptr<pb::Peer::Stub> stub;
+    pb::PeerAck ack;
+    std::unique_ptr<grpc::ClientWriter<pb::PeerChunk>> stream;
+    Mailbox<std::string> inbox;
+  };
+
+  const int64_t run_;
+  const int rank_;
+  std::vector<Link> links_;
+  pb::PeerChunk chunk_;
+};
+
+class Network final : public PeerNetwork, public pb::Peer::Service {
+ public:
+  explicit Network(std::string token) : token_(std::move(token)) {}
+  ~Network() override {
+    if (rpc_.server != nullptr) rpc_.server->Shutdown(std::chrono::system_clock::now());
+  }
+
+  absl::Status Listen(const std::string& host) {
+    ASSIGN_OR_RETURN(rpc_, StartRpcServer({host, 0}, *this));
+    return absl::OkStatus();
+  }
+
+  int port() const override { return rpc_.address.port; }
+
+  std::shared_ptr<PeerGroup> Join(int64_t run, int rank, absl::Span<const std::string> addresses) override {
+    auto group = std::make_shared<Group>(run, rank, addresses, token_);
+    const absl::MutexLock lock(mutex_);
+    group_ = group;
+    return group;
+  }
+
+  grpc::Status Send(grpc::ServerContext* context, grpc::ServerReader<pb::PeerChunk>* stream,
+                    pb::PeerAck* /*ack*/) override {
+    if (const absl::Status access = Authorize(*context, token_); !access.ok()) return ToGrpc(access);
+    pb::PeerChunk chunk;
+    if (!stream->Read(&chunk)) return grpc::Status::OK;
+    const std::shared_ptr<Group> group = CurrentGroup();
+    Mailbox<std::string>* inbox = group == nullptr ? nullptr : group->InboxFor(chunk);
+    if (inbox == nullptr) return {grpc::CANCELLED, "the run has ended"};
+    const int sender = chunk.sender();
+    do {
+      inbox->Push(std::move(*chunk.mutable_data()));
+    } while (stream->Read(&chunk));
+    inbox->Close(Lost(sender, "its stream ended"));
+    return grpc::Status::OK;
+  }
+
+ private:
+  std::shared_ptr<Group> CurrentGroup() {
+    const absl::MutexLock lock(mutex_);
+    return group_.lock();
+  }
+
+  const std::string token_;
+  absl::Mutex mutex_;
+  std::weak_ptr<Group> group_ ABSL_GUARDED_BY(mutex_);
+  RpcServer rpc_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<PeerNetwork>> PeerNetwork::Start(const std::string& host, std::string token) {
+  auto network = std::make_unique<Network>(std::move(token));
+  RETURN_IF_ERROR(network->Listen(host));
+  return network;
+}
+
+}  // namespace fedflock

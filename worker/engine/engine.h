@@ -1,0 +1,57 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+
+#include "common/status.h"
+#include "proto/messages.pb.h"
+#include "worker/engine/job.h"
+#include "worker/flat/state.h"
+#include "worker/thread_pool.h"
+
+namespace fedflock {
+
+struct TrainRequest {
+  int64_t round = 0;
+  // Longest first, and none of them empty.
+  absl::Span<const int64_t> clients;
+  const ModelState& start;
+  double lr_factor = 1;
+  // Checked between steps.
+  const std::atomic<bool>& cancelled;
+};
+
+// Takes the clients' results as they finish.
+class ResultSink {
+ public:
+  virtual ~ResultSink() = default;
+
+  // Row i of `states` is the client at `positions[i]` of the request: its model, or where the job
+  // returns gradients, its mean gradient and its buffers. The tensors are on the engine's device,
+  // and good only during the call. Threads of the pool call it at once, each with its number.
+  virtual void Add(int thread, const at::Tensor& positions, const ModelState& states) = 0;
+};
+
+// Trains and scores models. It knows nothing of rounds, peers or gRPC. Results stay on its device,
+// and may still be being computed when a call returns.
+class Engine {
+ public:
+  virtual ~Engine() = default;
+
+  virtual const StateLayout& layout() const = 0;
+
+  // Returns, for each client, the sum of its examples' losses, as doubles.
+  virtual absl::StatusOr<at::Tensor> Train(const TrainRequest& request, ResultSink& sink) = 0;
+
+  // Returns, for each test batch from `first` up to `end`, the sums of its losses and of its
+  // correct answers, as doubles of the shape [batches, 2].
+  virtual absl::StatusOr<at::Tensor> Evaluate(const ModelState& state, int64_t first, int64_t end) = 0;
+};
+
+// Chooses the engine for `options` and `device`, and says in `info` what it chose.
+absl::StatusOr<std::unique_ptr<Engine>> MakeEngine(const Job& job, const pb::RunOptions& options,
+                                                   at::Device device, ThreadPool& pool,
+                                                   pb::EngineInfo& info);
+
+}  // namespace fedflock

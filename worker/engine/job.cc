@@ -1,0 +1,41 @@
+#include "worker/engine/job.h"
+
+#include "common/experiment/schema.h"
+#include "common/protocol.h"
+
+namespace fedflock {
+
+int64_t Job::LargestBatch() const {
+  const int64_t size = experiment.client().batch_size();
+  return std::clamp<int64_t>(store.largest_client(), 1, size == kWord ? INT64_MAX : size);
+}
+
+absl::Span<const int32_t> Job::TestBatch(int64_t index) const {
+  return store.test_rows().subspan(index * kTestBatchRows, kTestBatchRows);
+}
+
+void ClientBatches::Start(int64_t round, int64_t client) {
+  round_ = round;
+  client_ = client;
+  const absl::Span<const int32_t> rows = job_.store.ClientRows(client);
+  order_.assign(rows.begin(), rows.end());
+  batch_size_ = job_.LargestBatch();
+  step_ = 0;
+  steps_ = CeilDiv(std::ssize(rows), batch_size_) * LocalEpochs(job_.experiment);
+  position_ = std::ssize(rows);
+}
+
+bool ClientBatches::Next() {
+  if (step_ == steps_) return false;
+  ++step_;
+  position_ += batch_size_;
+  if (position_ < std::ssize(order_)) return true;
+  position_ = 0;
+  if (job_.experiment.client().shuffle()) {
+    RandomStream(job_.experiment.seed(), Purpose::kShuffle, {round_, client_, step_})
+        .Shuffle(absl::MakeSpan(order_));
+  }
+  return true;
+}
+
+}  // namespace fedflock

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "common/data/store.h"
+#include "common/random.h"
+#include "proto/experiment.pb.h"
+#include "proto/graph.pb.h"
+
+namespace fedflock {
+
+// What an engine trains, for a whole run. All of it must outlive the engine.
+struct Job {
+  const pb::Experiment& experiment;
+  const pb::ModelGraph& model;
+  const Store& store;
+
+  // Whether clients return their mean gradient and take no step.
+  bool ReturnsGradient() const { return experiment.federated().algorithm().has_fedsgd(); }
+  int64_t LargestBatch() const;
+  // Test batch number `index`.
+  absl::Span<const int32_t> TestBatch(int64_t index) const;
+};
+
+// One client's batches in one round. Every engine takes them from here, so all train alike.
+class ClientBatches {
+ public:
+  explicit ClientBatches(const Job& job) : job_(job) {}
+
+  // Moves to before the client's first batch.
+  void Start(int64_t round, int64_t client);
+  // False after the last batch.
+  bool Next();
+
+  // Counted from 1.
+  int64_t step() const { return step_; }
+  int64_t steps() const { return steps_; }
+  absl::Span<const int32_t> rows() const { return absl::MakeSpan(order_).subspan(position_, batch_size_); }
+  // Those of the next batch, where this epoch has one.
+  absl::Span<const int32_t> upcoming_rows() const {
+    return absl::MakeSpan(order_).subspan(position_ + rows().size(), batch_size_);
+  }
+  // This batch's part of the client's rows.
+  float share() const { return static_cast<float>(rows().size()) / static_cast<float>(order_.size()); }
+  // The key of the dropout mask at node number `node` of the graph.
+  uint64_t DropoutKey(int64_t node) const {
+    return RandomStream(job_.experiment.seed(), Purpose::kDropout, {round_, client_, step_, node}).Bits();
+  }
+
+ private:
+  const Job& job_;
+  int64_t round_ = 0;
+  int64_t client_ = 0;
+  int64_t batch_size_ = 0;
+  int64_t step_ = 0;
+  int64_t steps_ = 0;
+  int64_t position_ = 0;
+  std::vector<int32_t> order_;
+};
+
+}  // namespace fedflock

@@ -1,0 +1,214 @@
+#include "worker/engine/native/native_network.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "common/protocol.h"
+#include "worker/engine/native/plan.h"
+#include "worker/engine/native/pointwise.h"
+#include "worker/flat/kernels.h"
+
+namespace fedflock {
+namespace {
+
+// A larger batch goes in several passes, where its rows do not affect each other. That bounds the
+// memory of `batch_size: full`, and keeps the values of a small model in the cache.
+constexpr int64_t kMaxPassRows = 256;
+constexpr int64_t kMaxPassFloats = int64_t{16} << 20;
+
+int64_t PassRows(const Plan& plan, const pb::Graph& graph, int64_t batch) {
+  if (MixesRows(graph)) return batch;
+  int64_t floats = plan.input.size();
+  for (const Stage& stage : plan.stages) floats += stage.out.size();
+  return CeilDiv(batch, CeilDiv(batch, std::clamp<int64_t>(kMaxPassFloats / floats, 1, kMaxPassRows)));
+}
+
+double Correct(pb::Model::Loss loss, const float* outputs, int64_t count, absl::Span<const float> targets) {
+  if (loss == pb::Model::cross_entropy) {
+    return std::max_element(outputs, outputs + count) - outputs == static_cast<int64_t>(targets[0]) ? 1 : 0;
+  }
+  double hits = 0;
+  for (int64_t i = 0; i < count; ++i) hits += (outputs[i] > 0) == (targets[i] > 0.5F) ? 1 : 0;
+  return hits / static_cast<double>(count);
+}
+
+template <typename T>
+T* At(T* buffer, int64_t offset) {
+  return offset < 0 || buffer == nullptr ? nullptr : buffer + offset;
+}
+
+class NativeNetwork final : public Network {
+ public:
+  NativeNetwork(const Job& job, const Plan& plan, const StateLayout& layout, int64_t pass_rows)
+      : job_(job),
+        input_(plan.input),
+        relu_on_input_(plan.relu_on_input),
+        pass_rows_(pass_rows),
+        x_(RoundUp(pass_rows * input_.size(), kLineFloats)),
+        example_(job.store.train().features) {
+    int64_t scratch = 0;
+    int64_t widest = 0;
+    for (const Stage& stage : plan.stages) {
+      const auto offset = [&](const char* name) { return layout.OffsetOf(ArgumentOf(*stage.node, name).tensor()); };
+      const Step& step = steps_.emplace_back(stage, stage.make(pass_rows, stage.relu),
+                                             FloatBuffer(pass_rows * stage.out.size()), offset("weight"),
+                                             offset("bias"), offset("running_mean"), offset("running_var"));
+      scratch = std::max(scratch, step.layer->scratch_floats());
+      widest = std::max(widest, std::ssize(step.y));
+    }
+    first_learner_ = std::ranges::find_if(steps_, [](const Step& step) { return step.weight >= 0; }) - steps_.begin();
+    scratch_.resize(scratch);
+    dy_.resize(widest);
+    dx_.resize(widest);
+    for (const auto& [name, step] : plan.counters) counters_.emplace_back(layout.OffsetOf(name), step);
+  }
+
+  bool CanStepInPlace(int64_t rows) const override { return rows <= pass_rows_; }
+
+  double AddGradient(const ClientBatches& batch, HostState state, float scale, float* target) override {
+    const Table& table = job_.store.train();
+    const absl::Span<const int32_t> all = batch.rows();
+    for (const auto& [offset, step] : counters_) state.integers[offset] += step;
+    double loss = 0;
+    for (int64_t first = 0; first < std::ssize(all); first += pass_rows_) {
+      const absl::Span<const int32_t> rows = all.subspan(first, pass_rows_);
+      for (Step& step : steps_) {
+        Bind(step, std::ssize(rows), state.floats);
+        step.pass.weight_target = At(target, step.weight);
+        step.pass.bias_target = At(target, step.bias);
+        step.pass.scale = scale;
+        step.pass.first_row = first;
+        if (step.weight < 0) step.pass.dropout_key = batch.DropoutKey(step.stage.number);
+      }
+      Gather(table, rows);
+      Prefetch(table, batch.upcoming_rows().subspan(0, pass_rows_));
+      Forward();
+      loss += Loss(table, rows, 1 / static_cast<float>(all.size()));
+      Backward();
+    }
+    return loss;
+  }
+
+  Score Evaluate(absl::Span<const int32_t> test_rows, HostState state) override {
+    const Table& table = job_.store.test();
+    const Step& last = steps_.back();
+    Score score;
+    for (int64_t first = 0; first < std::ssize(test_rows); first += pass_rows_) {
+      const absl::Span<const int32_t> rows = test_rows.subspan(first, pass_rows_);
+      for (Step& step : steps_) Bind(step, std::ssize(rows), state.floats);
+      Gather(table, rows);
+      Forward();
+      score.loss += Loss(table, rows, 0);
+      for (int64_t i = 0; i < std::ssize(rows); ++i) {
+        score.correct += Correct(job_.experiment.model().loss(), &last.y[i * last.stage.out.pitch],
+                                 last.stage.out.channels, table.Targets(rows[i]));
+      }
+    }
+    return score;
+  }
+
+ private:
+  struct Step {
+    Stage stage;
+    std::unique_ptr<Layer> layer;
+    FloatBuffer y;
+    // Offsets in the state, or -1.
+    int64_t weight;
+    int64_t bias;
+    int64_t running_mean;
+    int64_t running_variance;
+    Pass pass;
+  };
+
+  void Bind(Step& step, int64_t rows, float* state) {
+    step.pass = {.rows = rows, .weight = At(state, step.weight), .bias = At(state, step.bias),
+                 .running_mean = At(state, step.running_mean), .running_variance = At(state, step.running_variance),
+                 .scratch = scratch_.data()};
+  }
+
+  void Gather(const Table& table, absl::Span<const int32_t> rows) {
+    const int64_t pixels = input_.pixels();
+    const bool same_order = pixels == 1 || input_.pitch == 1;
+    for (int64_t i = 0; i < std::ssize(rows); ++i) {
+      float* out = &x_[i * input_.size()];
+      GatherRow(job_.store, table, rows[i], same_order ? out : example_.data());
+      for (int64_t channel = 0; !same_order && channel < input_.channels; ++channel) {
+        for (int64_t pixel = 0; pixel < pixels; ++pixel) out[pixel * input_.pitch + channel] = example_[channel * pixels + pixel];
+      }
+    }
+    if (relu_on_input_) Relu(x_.data(), std::ssize(rows) * input_.size());
+  }
+
+  // Rows lie far apart, and a small model's step takes no longer than fetching them from memory.
+  static void Prefetch(const Table& table, absl::Span<const int32_t> rows) {
+    constexpr int64_t kLineBytes = 64;
+    constexpr int64_t kMaxBytes = 1024;
+    const int64_t bytes = std::ssize(table.x.bytes) / table.rows;
+    for (const int32_t row : rows) {
+      for (int64_t i = 0; i < std::min(bytes, kMaxBytes); i += kLineBytes) {
+        __builtin_prefetch(&table.x.bytes[row * bytes + i], 0, 2);
+      }
+      __builtin_prefetch(table.Targets(row).data(), 0, 2);
+    }
+  }
+
+  void Forward() {
+    const float* x = x_.data();
+    for (Step& step : steps_) {
+      step.layer->Forward(step.pass, x, step.y.data());
+      if (step.stage.relu && !step.stage.fuses_relu) Relu(step.y.data(), step.pass.rows * step.stage.out.size());
+      x = step.y.data();
+    }
+  }
+
+  // Also leaves `scale` times the outputs' gradient in `dy_`.
+  double Loss(const Table& table, absl::Span<const int32_t> rows, float scale) {
+    const Step& last = steps_.back();
+    const Geometry& out = last.stage.out;
+    double loss = 0;
+    for (int64_t i = 0; i < std::ssize(rows); ++i) {
+      loss += LossOf(job_.experiment.model().loss(), &last.y[i * out.pitch], out.channels,
+                     table.Targets(rows[i]).data(), scale, &dy_[i * out.pitch]);
+    }
+    return loss;
+  }
+
+  void Backward() {
+    for (int64_t i = std::ssize(steps_) - 1; i >= first_learner_; --i) {
+      Step& step = steps_[i];
+      if (step.stage.relu) ReluBackward(step.y.data(), dy_.data(), step.pass.rows * step.stage.out.size());
+      step.layer->Backward(step.pass, i == 0 ? x_.data() : steps_[i - 1].y.data(), step.y.data(), dy_.data(),
+                           i == first_learner_ ? nullptr : dx_.data());
+      dy_.swap(dx_);
+    }
+  }
+
+  const Job& job_;
+  const Geometry input_;
+  const bool relu_on_input_;
+  const int64_t pass_rows_;
+  std::vector<Step> steps_;
+  int64_t first_learner_ = 0;
+  std::vector<std::pair<int64_t, int64_t>> counters_;
+  FloatBuffer x_;
+  FloatBuffer example_;
+  FloatBuffer dy_;
+  FloatBuffer dx_;
+  FloatBuffer scratch_;
+};
+
+}  // namespace
+
+absl::StatusOr<NetworkSource> NativeNetworks(const Job& job) {
+  const bool bf16 = job.experiment.precision() == pb::Experiment::bf16;
+  ASSIGN_OR_RETURN(Plan train, MakePlan(job.model, job.model.train(), bf16));
+  ASSIGN_OR_RETURN(Plan eval, MakePlan(job.model, job.model.eval(), bf16));
+  return NetworkSource{
+      StateLayout(job.model, train.arrangements), [&job, train, eval](Mode mode, const StateLayout& layout) {
+        return mode == Mode::kTrain
+                   ? std::make_unique<NativeNetwork>(job, train, layout, PassRows(train, job.model.train(), job.LargestBatch()))
+                   : std::make_unique<NativeNetwork>(job, eval, layout, PassRows(eval, job.model.eval(), kTestBatchRows));
+      }};
+}
+
+}  // namespace fedflock

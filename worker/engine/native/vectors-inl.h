@@ -1,0 +1,33 @@
+// Highway compiles this once for each instruction set, so its guard toggles.
+#if defined(FEDFLOCK_NATIVE_VECTORS_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef FEDFLOCK_NATIVE_VECTORS_INL_H_
+#undef FEDFLOCK_NATIVE_VECTORS_INL_H_
+#else
+#define FEDFLOCK_NATIVE_VECTORS_INL_H_
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstdint>
+
+HWY_BEFORE_NAMESPACE();
+namespace fedflock::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+inline constexpr hn::ScalableTag<float> kFloats;
+inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
+using Vector = hn::Vec<decltype(kFloats)>;
+
+HWY_INLINE Vector Get(const float* from) { return hn::LoadU(kFloats, from); }
+HWY_INLINE void Put(Vector value, float* to) { hn::StoreU(value, kFloats, to); }
+HWY_INLINE Vector Splat(float value) { return hn::Set(kFloats, value); }
+HWY_INLINE Vector Zeros() { return hn::Zero(kFloats); }
+
+// ReLU. Unlike a maximum it keeps NaN, so a diverged client is noticed.
+HWY_INLINE Vector Rectify(Vector x) { return hn::IfThenZeroElse(hn::Lt(x, Zeros()), x); }
+
+}  // namespace fedflock::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "absl/types/span.h"
+#include "worker/engine/job.h"
+#include "worker/flat/layout.h"
+
+namespace fedflock {
+
+// The flat buffers of one model in host memory.
+struct HostState {
+  float* floats = nullptr;
+  int64_t* integers = nullptr;
+};
+
+// Sums over examples.
+struct Score {
+  double loss = 0;
+  double correct = 0;
+};
+
+// One thread's means of running one of a model's graphs on the CPU.
+class Network {
+ public:
+  virtual ~Network() = default;
+
+  // Adds `scale` times the mean gradient of the batch to `target`, updates the buffers of `state`,
+  // and returns the sum of the losses. `target` may be the weights themselves if `CanStepInPlace`.
+  virtual double AddGradient(const ClientBatches& batch, HostState state, float scale, float* target) = 0;
+  virtual bool CanStepInPlace(int64_t rows) const = 0;
+
+  virtual Score Evaluate(absl::Span<const int32_t> test_rows, HostState state) = 0;
+};
+
+enum class Mode : uint8_t { kTrain, kEvaluate };
+
+// What sets the two CPU engines apart.
+struct NetworkSource {
+  StateLayout layout;
+  // The layout is the one above, which the caller keeps alive.
+  std::function<std::unique_ptr<Network>(Mode, const StateLayout&)> make;
+};
+
+// Writes the features of `row` as the model sees them, in PyTorch's order.
+void GatherRow(const Store& store, const Table& table, int64_t row, float* out);
+
+}  // namespace fedflock

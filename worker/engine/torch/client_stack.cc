@@ -1,0 +1,162 @@
+#include "worker/engine/torch/client_stack.h"
+
+#include <ATen/TensorOperators.h>
+#include <ATen/functorch/BatchedTensorImpl.h>
+#include <ATen/functorch/DynamicLayer.h>
+#include <ATen/ops/_remove_batch_dim.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/bitwise_right_shift.h>
+#include <ATen/ops/zeros.h>
+#include <torch/csrc/autograd/autograd.h>
+
+#include <algorithm>
+
+#include "common/model/graph.h"
+
+namespace fedflock {
+namespace {
+
+// While it lives, operators map over the first dimension of the tensors that it wraps.
+class VmapScope {
+ public:
+  explicit VmapScope(int64_t size)
+      : size_(size),
+        level_(at::functorch::initAndPushDynamicLayer(at::functorch::TransformType::Vmap, size,
+                                                      at::functorch::RandomnessType::Error)) {}
+  VmapScope(const VmapScope&) = delete;
+  VmapScope& operator=(const VmapScope&) = delete;
+  ~VmapScope() { at::functorch::popDynamicLayerAndDeleteMetadata(); }
+
+  at::Tensor Wrap(const at::Tensor& stacked) const {
+    return stacked.defined() ? at::functorch::addBatchDim(stacked, 0, level_) : stacked;
+  }
+  at::Tensor Unwrap(const at::Tensor& mapped) const { return at::_remove_batch_dim(mapped, level_, size_, 0); }
+
+ private:
+  int64_t size_;
+  int64_t level_;
+};
+
+at::Tensor FirstRows(const at::Tensor& tensor, int64_t count) {
+  return tensor.defined() ? tensor.narrow(0, 0, count) : tensor;
+}
+
+// One number a slot, shaped to broadcast over `stacked`.
+at::Tensor PerSlot(const at::Tensor& values, const at::Tensor& stacked) {
+  Shape shape(stacked.dim(), 1);
+  shape[0] = -1;
+  return values.view(shape);
+}
+
+}  // namespace
+
+std::vector<int> DropoutNodes(const pb::Graph& graph) {
+  std::vector<int> nodes;
+  for (int i = 0; i < graph.nodes_size(); ++i) {
+    if (graph.nodes(i).op() == "aten::dropout") nodes.push_back(i);
+  }
+  return nodes;
+}
+
+ClientStack::ClientStack(const Job& job, const StateLayout& layout, const DeviceTable& data, int64_t slots,
+                         at::Device device)
+    : job_(job),
+      layout_(layout),
+      data_(data),
+      optimizer_(job.experiment.client().optimizer()),
+      runner_(job.model, job.model.train(), ProductPrecision::For(job.experiment.precision(), device)),
+      dropout_nodes_(DropoutNodes(job.model.train())),
+      state_(ModelState::Zeros(layout, device, {slots})),
+      records_(at::zeros({slots * (SlotRecord::RowsField(dropout_nodes_.size()) + job.LargestBatch())},
+                         state_.integers.options())),
+      losses_(at::zeros({slots}, at::dtype(at::kDouble).device(device))) {
+  const auto buffer = [&] { return state_.floats.new_zeros({slots, layout.parameter_size()}); };
+  if (job.ReturnsGradient() || !optimizer_.IsPlain()) gradient_ = buffer();
+  if (optimizer_.rule().moments() > 0) first_moment_ = buffer();
+  if (optimizer_.rule().moments() > 1) second_moment_ = buffer();
+}
+
+void ClientStack::Reset(const at::Tensor& slots, const ModelState& start) {
+  state_.floats.index_copy_(0, slots, start.floats.expand({slots.numel(), -1}));
+  if (layout_.integer_size() > 0) state_.integers.index_copy_(0, slots, start.integers.expand({slots.numel(), -1}));
+  losses_.index_fill_(0, slots, 0);
+  if (job_.ReturnsGradient()) gradient_.index_fill_(0, slots, 0);
+  if (first_moment_.defined()) first_moment_.index_fill_(0, slots, 0);
+  if (second_moment_.defined()) second_moment_.index_fill_(0, slots, optimizer_.rule().initial_second_moment);
+}
+
+void ClientStack::Load(const at::Tensor& records) { FirstRows(records_, records.numel()).copy_(records); }
+
+void ClientStack::Step(const StepShape& shape) {
+  const int64_t rows_field = SlotRecord::RowsField(dropout_nodes_.size());
+  const at::Tensor records = FirstRows(records_, shape.slots * (rows_field + shape.width)).view({shape.slots, -1});
+  const at::Tensor rows = records.narrow(1, rows_field, shape.width);
+  const at::Tensor row_counts = records.select(1, SlotRecord::kRowCount);
+  const at::Tensor row_mask =
+      shape.padded ? (at::arange(shape.width, rows.options()) < row_counts.unsqueeze(1)).to(at::kFloat)
+                   : at::Tensor();
+
+  const ModelState active{FirstRows(state_.floats, shape.slots), FirstRows(state_.integers, shape.slots)};
+  std::vector<at::Tensor> tensors;
+  std::vector<at::Tensor> parameters;
+  for (const TensorPlace& place : layout_.places()) {
+    const at::Tensor& tensor = tensors.emplace_back(active.View(place).variable_data());
+    if (place.role == pb::StateTensor::PARAMETER) parameters.push_back(tensor.requires_grad_());
+  }
+
+  const at::Tensor outputs = Forward(records, rows, row_mask, tensors);
+  at::Tensor losses = RowLosses(job_.experiment.model().loss(), outputs.flatten(0, 1),
+                                data_.Targets(rows).flatten(0, 1)).view({shape.slots, -1});
+  losses = (shape.padded ? losses * row_mask : losses).sum(1);
+  const std::vector<at::Tensor> gradients = torch::autograd::grad({(losses / row_counts).sum()}, parameters);
+  FirstRows(losses_, shape.slots).add_(losses.detach());
+  Update(records.narrow(1, SlotRecord::kStepSize, 1).view(at::kFloat), gradients);
+}
+
+at::Tensor ClientStack::Forward(const at::Tensor& records, const at::Tensor& rows, const at::Tensor& row_mask,
+                                absl::Span<const at::Tensor> state) const {
+  const at::Tensor examples = data_.Examples(rows);
+  const VmapScope vmap(rows.size(0));
+  std::vector<at::Tensor> mapped;
+  for (const at::Tensor& tensor : state) mapped.push_back(vmap.Wrap(tensor));
+  const auto dropout = [&](const at::Tensor& x, double p, int node) {
+    const int64_t field = SlotRecord::kKeys + 2 * (std::ranges::find(dropout_nodes_, node) - dropout_nodes_.begin());
+    const at::Tensor bits = DropoutBits(at::arange(x.numel(), records.options()),
+                                        records.narrow(1, field, 1), records.narrow(1, field + 1, 1));
+    const DropoutRate rate(p);
+    return x * vmap.Wrap((bits >= int64_t{rate.threshold}).to(at::kFloat).mul_(rate.scale)).view(x.sizes());
+  };
+  return vmap.Unwrap(runner_.Run({vmap.Wrap(examples), mapped, dropout, vmap.Wrap(row_mask)}));
+}
+
+void ClientStack::Update(const at::Tensor& step_sizes, absl::Span<const at::Tensor> gradients) {
+  const int64_t slots = step_sizes.size(0);
+  const StepSize<at::Tensor> size{step_sizes.narrow(1, 0, 1), step_sizes.narrow(1, 1, 1)};
+  const at::Tensor weights = FirstRows(state_.floats, slots).narrow(1, 0, layout_.parameter_size());
+  const at::Tensor flat_gradient = FirstRows(gradient_, slots);
+  const auto* gradient = gradients.begin();
+  for (const TensorPlace& place : layout_.places()) {
+    if (place.role != pb::StateTensor::PARAMETER) continue;
+    if (job_.ReturnsGradient()) {
+      ViewIn(flat_gradient, place).addcmul_(*gradient, PerSlot(size.rate, *gradient));
+    } else if (optimizer_.IsPlain()) {
+      ViewIn(weights, place).addcmul_(*gradient, PerSlot(size.rate, *gradient), -1);
+    } else {
+      ViewIn(flat_gradient, place).copy_(*gradient);
+    }
+    ++gradient;
+  }
+  if (job_.ReturnsGradient() || optimizer_.IsPlain()) return;
+  StepTensors(optimizer_.rule(), size, flat_gradient, weights, FirstRows(first_moment_, slots),
+              FirstRows(second_moment_, slots));
+}
+
+ModelState ClientStack::Results(const at::Tensor& slots) const {
+  ModelState results{state_.floats.index_select(0, slots), state_.integers.index_select(0, slots)};
+  if (job_.ReturnsGradient()) {
+    results.floats.narrow(1, 0, layout_.parameter_size()).copy_(gradient_.index_select(0, slots));
+  }
+  return results;
+}
+
+}  // namespace fedflock

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <vector>
+
+#include "worker/engine/job.h"
+#include "worker/engine/torch/device_data.h"
+#include "worker/engine/torch/graph_runner.h"
+#include "worker/engine/torch/slot_schedule.h"
+#include "worker/flat/optimizer.h"
+#include "worker/flat/state.h"
+
+namespace fedflock {
+
+// The numbers of the graph's nodes that draw a dropout mask.
+std::vector<int> DropoutNodes(const pb::Graph& graph);
+
+// The models and optimiser state of several clients, as rows of device tensors, and the batched
+// step that trains them all. Tensors of slot numbers are int64, on the device.
+class ClientStack {
+ public:
+  ClientStack(const Job& job, const StateLayout& layout, const DeviceTable& data, int64_t slots, at::Device device);
+
+  // Gives `slots` a fresh client that starts from `start`.
+  void Reset(const at::Tensor& slots, const ModelState& start);
+
+  // Sets the `SlotRecord`s for the next step.
+  void Load(const at::Tensor& records);
+  // Reads nothing back, and its inputs and outputs keep their addresses.
+  void Step(const StepShape& shape);
+
+  // As `ResultSink::Add` takes them, and the sums of those clients' losses.
+  ModelState Results(const at::Tensor& slots) const;
+  at::Tensor Losses(const at::Tensor& slots) const { return losses_.index_select(0, slots); }
+
+ private:
+  at::Tensor Forward(const at::Tensor& records, const at::Tensor& rows, const at::Tensor& row_mask,
+                     absl::Span<const at::Tensor> state) const;
+  void Update(const at::Tensor& step_sizes, absl::Span<const at::Tensor> gradients);
+
+  const Job& job_;
+  const StateLayout& layout_;
+  const DeviceTable& data_;
+  const Optimizer optimizer_;
+  const GraphRunner runner_;
+  const std::vector<int> dropout_nodes_;
+  ModelState state_;
+  at::Tensor records_;
+  at::Tensor losses_;
+  // Each is undefined where the optimiser has no use for it.
+  at::Tensor gradient_;
+  at::Tensor first_moment_;
+  at::Tensor second_moment_;
+};
+
+}  // namespace fedflock

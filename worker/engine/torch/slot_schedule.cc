@@ -1,0 +1,118 @@
+#include "worker/engine/torch/slot_schedule.h"
+
+#include <algorithm>
+#include <bit>
+#include <functional>
+#include <queue>
+#include <utility>
+
+namespace fedflock {
+namespace {
+
+// The smallest of `limit`, half of it, a quarter and so on that holds `needed`.
+int64_t Bucket(int64_t needed, int64_t limit) {
+  while (limit > 1 && CeilDiv(limit, 2) >= needed) limit = CeilDiv(limit, 2);
+  return limit;
+}
+
+template <typename Write>
+TableRange Append(std::vector<int64_t>& table, Write write) {
+  const int64_t begin = std::ssize(table);
+  write();
+  return {begin, std::ssize(table) - begin};
+}
+
+}  // namespace
+
+SlotSchedule::SlotSchedule(const Job& job, int64_t slots, std::vector<int> dropout_nodes)
+    : job_(job),
+      optimizer_(job.experiment.client().optimizer()),
+      dropout_nodes_(std::move(dropout_nodes)),
+      slots_(slots, Slot{ClientBatches(job)}) {}
+
+void SlotSchedule::Start(int64_t round, absl::Span<const int64_t> clients, double lr_factor) {
+  round_ = round;
+  clients_ = clients;
+  lr_factor_ = lr_factor;
+  active_ = std::min(std::ssize(slots_), std::ssize(clients));
+
+  // Each client, longest first, joins the shortest queue.
+  using Load = std::pair<int64_t, int64_t>;
+  std::priority_queue<Load, std::vector<Load>, std::greater<>> loads;
+  for (int64_t queue = 0; queue < active_; ++queue) loads.emplace(0, queue);
+  std::vector<std::vector<int64_t>> queues(active_);
+  for (int64_t position = 0; position < std::ssize(clients); ++position) {
+    const auto [batches, queue] = loads.top();
+    loads.pop();
+    queues[queue].push_back(position);
+    loads.emplace(batches + CeilDiv(job_.store.ClientSize(clients[position]), job_.LargestBatch()), queue);
+  }
+  for (int64_t slot = active_ - 1; slot >= 0; --slot, loads.pop()) {
+    const std::vector<int64_t>& queue = queues[loads.top().second];
+    slots_[slot].queue.assign(queue.rbegin(), queue.rend());
+    slots_[slot].busy = false;
+  }
+}
+
+std::optional<Tick> SlotSchedule::Next(std::vector<int64_t>& table) {
+  while (active_ > 0 && slots_[active_ - 1].queue.empty()) --active_;
+  if (active_ == 0) return std::nullopt;
+  Tick tick;
+  tick.starting_slots = Append(table, [&] {
+    for (int64_t i = 0; i < active_; ++i) {
+      Slot& slot = slots_[i];
+      if (!std::exchange(slot.busy, true)) {
+        slot.batches.Start(round_, clients_[slot.queue.back()]);
+        table.push_back(i);
+      }
+      slot.batches.Next();
+    }
+  });
+  tick.shape = ShapeOf(active_);
+  tick.records = Append(table, [&] {
+    // A slot without a client repeats the first one's batch, and nobody reads its result.
+    for (int64_t i = 0; i < tick.shape.slots; ++i) {
+      AppendRecord(slots_[i < active_ ? i : 0].batches, tick.shape.width, table);
+    }
+  });
+  std::vector<int64_t> positions;
+  tick.finishing_slots = Append(table, [&] {
+    for (int64_t i = 0; i < active_; ++i) {
+      Slot& slot = slots_[i];
+      if (slot.batches.step() < slot.batches.steps()) continue;
+      table.push_back(i);
+      positions.push_back(slot.queue.back());
+      slot.queue.pop_back();
+      slot.busy = false;
+    }
+  });
+  tick.finishing_positions = Append(table, [&] { table.insert(table.end(), positions.begin(), positions.end()); });
+  return tick;
+}
+
+StepShape SlotSchedule::ShapeOf(int64_t active) const {
+  int64_t shortest = INT64_MAX;
+  int64_t longest = 0;
+  for (int64_t i = 0; i < active; ++i) {
+    shortest = std::min(shortest, std::ssize(slots_[i].batches.rows()));
+    longest = std::max(longest, std::ssize(slots_[i].batches.rows()));
+  }
+  const int64_t width = Bucket(longest, job_.LargestBatch());
+  return {Bucket(active, std::ssize(slots_)), width, shortest < width};
+}
+
+void SlotSchedule::AppendRecord(const ClientBatches& batches, int64_t width, std::vector<int64_t>& table) const {
+  const absl::Span<const int32_t> rows = batches.rows();
+  table.push_back(std::ssize(rows));
+  table.push_back(std::bit_cast<int64_t>(job_.ReturnsGradient() ? StepSize<float>{batches.share(), 0}
+                                                                : optimizer_.SizeOf(batches.step(), lr_factor_)));
+  for (const int node : dropout_nodes_) {
+    const uint64_t key = batches.DropoutKey(node);
+    table.insert(table.end(), {static_cast<int64_t>(key & UINT32_MAX), static_cast<int64_t>(key >> 32)});
+  }
+  table.insert(table.end(), rows.begin(), rows.end());
+  // Padding repeats a real row, so it is finite wherever the batch is.
+  table.insert(table.end(), width - rows.size(), rows.front());
+}
+
+}  // namespace fedflock

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <hwy/aligned_allocator.h>
+
+#include <cstdint>
+
+#include "worker/flat/formulas.h"
+
+namespace fedflock {
+
+// Aligned for any vector, and zero when made.
+using FloatBuffer = hwy::AlignedVector<float>;
+
+// Element i of a span is element first + i * step of the mask that `key` draws.
+struct MaskSpan {
+  uint64_t key = 0;
+  uint32_t first = 0;
+  uint32_t step = 1;
+};
+
+// Loops over `count` elements of host memory. They round each operation by itself, so every CPU
+// gives the same bits. A null `base` stands for zeros.
+class FlatKernels {
+ public:
+  // The set for the widest vectors that this CPU has.
+  static const FlatKernels& Get();
+  virtual ~FlatKernels() = default;
+
+  // One step of `Descend`, which leaves the gradient zero.
+  virtual void Step(const UpdateRule& rule, StepSize<float> size, float* gradient, float* weights,
+                    float* first, float* second, int64_t count) const = 0;
+
+  // The largest |values - base|: not finite where any is not.
+  virtual float LargestChange(const float* values, const float* base, int64_t count) const = 0;
+  // sums += round((values - base) * scale), which must lie within 2^51.
+  virtual void AddRounded(const float* values, const float* base, double scale, int64_t* sums,
+                          int64_t count) const = 0;
+  // sums += others, which become zero.
+  virtual void MoveSums(int64_t* others, int64_t* sums, int64_t count) const = 0;
+  // values = sums * scale. The sums must lie within 2^51, and become zero.
+  virtual void TakeSums(int64_t* sums, double scale, float* values, int64_t count) const = 0;
+
+  // out = (in - shift) * scale
+  virtual void Present(const uint8_t* in, const float* shift, const float* scale, float* out,
+                       int64_t count) const = 0;
+  virtual void Present(const float* in, const float* shift, const float* scale, float* out,
+                       int64_t count) const = 0;
+
+  // out = in * mask, for `spans` adjacent spans of `count`, each starting one further in the mask.
+  virtual void Drop(const float* in, DropoutRate rate, MaskSpan mask, float* out, int64_t count,
+                    int64_t spans) const = 0;
+};
+
+}  // namespace fedflock

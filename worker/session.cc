@@ -1,0 +1,138 @@
+#include "worker/session.h"
+
+#include <atomic>
+#include <thread>
+
+#include "common/build_info.h"
+#include "common/exit.h"
+#include "common/mailbox.h"
+#include "common/rpc/coordinator_client.h"
+#include "worker/active_run.h"
+#include "worker/collective/peer_network.h"
+
+namespace fedflock {
+namespace {
+
+// Long enough for a coordinator that is started at the same time.
+constexpr absl::Duration kConnectTimeout = absl::Minutes(1);
+
+// What lets the reading thread stop a run in the middle of a command.
+struct RunControl {
+  std::shared_ptr<PeerGroup> peers;
+  std::atomic<bool> cancelled = false;
+
+  void Cancel() {
+    cancelled = true;
+    peers->Abort();
+  }
+};
+
+struct Order {
+  pb::Command command;
+  std::shared_ptr<RunControl> control;
+};
+
+class Session {
+ public:
+  Session(const CoordinatorClient& client, PeerNetwork& network, std::string device, ThreadPool& pool,
+          WorkerMetrics& metrics)
+      : client_(client),
+        network_(network),
+        device_(std::move(device)),
+        pool_(pool),
+        metrics_(metrics),
+        call_(NewCall(client.token(), absl::InfiniteDuration())),
+        stream_(client.stub().Attach(call_.get())) {}
+
+  absl::Status Serve() {
+    pb::Report hello;
+    hello.mutable_hello()->set_version(Version());
+    hello.mutable_hello()->set_device(device_);
+    hello.mutable_hello()->set_threads(pool_.size());
+    hello.mutable_hello()->set_peer_port(network_.port());
+    stream_->Write(hello);
+    {
+      const std::jthread reader([this] { ReadCommands(); });
+      // An idle worker waits without limit; keepalive pings end a dead connection.
+      for (auto order = orders_.Pop(absl::InfiniteDuration()); order.ok(); order = orders_.Pop(absl::InfiniteDuration())) {
+        Obey(*order);
+      }
+    }
+    absl::Status status = FromGrpc(stream_->Finish());
+    if (absl::IsInvalidArgument(status)) return status;
+    return absl::UnavailableError(absl::StrCat("lost the coordinator at ", client_.address().ToString()));
+  }
+
+ private:
+  void ReadCommands() {
+    std::shared_ptr<RunControl> control;
+    for (pb::Command command; stream_->Read(&command);) {
+      if (command.has_start()) {
+        const auto& peers = command.start().peers();
+        control = std::make_shared<RunControl>(
+            network_.Join(command.run(), command.start().rank(), std::vector(peers.begin(), peers.end())));
+      }
+      if (control == nullptr) continue;
+      if (command.has_end()) control->Cancel();
+      orders_.Push({std::exchange(command, {}), control});
+    }
+    if (control != nullptr) control->Cancel();
+    orders_.Close(absl::UnavailableError("the connection ended"));
+  }
+
+  void Obey(const Order& order) {
+    if (order.control->cancelled) run_.reset();
+    // After a failure, the commands that were sent ahead have no run.
+    if (order.control->cancelled || (run_ == nullptr && !order.command.has_start())) return;
+    pb::Report report;
+    report.set_run(order.command.run());
+    const absl::Status status = CatchExceptions([&] { return Execute(order, report); });
+    if (!status.ok()) {
+      run_.reset();
+      report.mutable_failure()->set_code(static_cast<int>(status.code()));
+      report.mutable_failure()->set_message(status.message());
+    }
+    stream_->Write(report);
+  }
+
+  absl::Status Execute(const Order& order, pb::Report& report) {
+    const pb::Command& command = order.command;
+    if (command.has_start()) {
+      for (const std::string& hash : BlobsOf(command.start().submission())) RETURN_IF_ERROR(client_.Download(hash));
+      ASSIGN_OR_RETURN(run_, ActiveRun::Start(command.start(), client_.blobs(), device_, order.control->peers, pool_));
+      *report.mutable_ready() = run_->info();
+    } else if (command.has_round()) {
+      ASSIGN_OR_RETURN(*report.mutable_round(), run_->RunRound(command.round(), order.control->cancelled));
+      metrics_.RecordRound(report.round());
+    } else {
+      ASSIGN_OR_RETURN(*report.mutable_exported(), run_->Export(client_.blobs()));
+      RETURN_IF_ERROR(client_.Upload(report.exported()));
+    }
+    return absl::OkStatus();
+  }
+
+  const CoordinatorClient& client_;
+  PeerNetwork& network_;
+  const std::string device_;
+  ThreadPool& pool_;
+  WorkerMetrics& metrics_;
+  const std::unique_ptr<grpc::ClientContext> call_;
+  const std::unique_ptr<grpc::ClientReaderWriter<pb::Report, pb::Command>> stream_;
+  Mailbox<Order> orders_;
+  std::unique_ptr<ActiveRun> run_;
+};
+
+}  // namespace
+
+absl::Status ServeCoordinator(const Credentials& credentials, const std::string& device, ThreadPool& pool,
+                              WorkerMetrics& metrics) {
+  ASSIGN_OR_RETURN(BlobStore blobs, BlobStore::OpenCache());
+  ASSIGN_OR_RETURN(const auto client, CoordinatorClient::Connect(credentials, std::move(blobs), kConnectTimeout));
+  // Peers call the address from which the coordinator hears this worker.
+  const std::string host = !client.address().IsLoopback() ? "[::]"
+                           : client.address().host == "[::1]" ? "[::1]" : "127.0.0.1";
+  ASSIGN_OR_RETURN(const auto network, PeerNetwork::Start(host, credentials.token));
+  return Session(client, *network, device, pool, metrics).Serve();
+}
+
+}  // namespace fedflock
