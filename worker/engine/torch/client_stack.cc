@@ -3,7 +3,6 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/functorch/BatchedTensorImpl.h>
 #include <ATen/functorch/DynamicLayer.h>
-#include <ATen/ops/_remove_batch_dim.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/bitwise_right_shift.h>
 #include <ATen/ops/zeros.h>
@@ -20,8 +19,7 @@ namespace {
 class VmapScope {
  public:
   explicit VmapScope(int64_t size)
-      : size_(size),
-        level_(at::functorch::initAndPushDynamicLayer(at::functorch::TransformType::Vmap, size,
+      : level_(at::functorch::initAndPushDynamicLayer(at::functorch::TransformType::Vmap, size,
                                                       at::functorch::RandomnessType::Error)) {}
   VmapScope(const VmapScope&) = delete;
   VmapScope& operator=(const VmapScope&) = delete;
@@ -30,10 +28,13 @@ class VmapScope {
   at::Tensor Wrap(const at::Tensor& stacked) const {
     return stacked.defined() ? at::functorch::addBatchDim(stacked, 0, level_) : stacked;
   }
-  at::Tensor Unwrap(const at::Tensor& mapped) const { return at::_remove_batch_dim(mapped, level_, size_, 0); }
+  static at::Tensor Unwrap(const at::Tensor& mapped) {
+    const auto* batched = at::functorch::maybeGetBatchedImpl(mapped);
+    TORCH_CHECK(batched != nullptr, "the model's output does not depend on its input or state");
+    return batched->value().movedim(batched->bdim(), 0);
+  }
 
  private:
-  int64_t size_;
   int64_t level_;
 };
 
@@ -99,12 +100,19 @@ void ClientStack::Step(const StepShape& shape) {
   const ModelState active{FirstRows(state_.floats, shape.slots), FirstRows(state_.integers, shape.slots)};
   std::vector<at::Tensor> tensors;
   std::vector<at::Tensor> parameters;
+  std::vector<std::pair<at::Tensor, at::Tensor>> buffers;
   for (const TensorPlace& place : layout_.places()) {
-    const at::Tensor& tensor = tensors.emplace_back(active.View(place).variable_data());
-    if (place.role == pb::StateTensor::PARAMETER) parameters.push_back(tensor.requires_grad_());
+    const at::Tensor view = active.View(place);
+    if (place.role == pb::StateTensor::PARAMETER) {
+      tensors.push_back(parameters.emplace_back(view.variable_data().requires_grad_()));
+    } else {
+      // vmap's batch norm reshapes its running statistics, and so would update a copy of a view.
+      tensors.push_back(buffers.emplace_back(view, view.clone(at::MemoryFormat::Contiguous)).second);
+    }
   }
 
   const at::Tensor outputs = Forward(records, rows, row_mask, tensors);
+  for (const auto& [view, updated] : buffers) view.copy_(updated);
   at::Tensor losses = RowLosses(job_.experiment.model().loss(), outputs.flatten(0, 1),
                                 data_.Targets(rows).flatten(0, 1)).view({shape.slots, -1});
   losses = (shape.padded ? losses * row_mask : losses).sum(1);
@@ -126,7 +134,7 @@ at::Tensor ClientStack::Forward(const at::Tensor& records, const at::Tensor& row
     const DropoutRate rate(p);
     return x * vmap.Wrap((bits >= int64_t{rate.threshold}).to(at::kFloat).mul_(rate.scale)).view(x.sizes());
   };
-  return vmap.Unwrap(runner_.Run({vmap.Wrap(examples), mapped, dropout, vmap.Wrap(row_mask)}));
+  return VmapScope::Unwrap(runner_.Run({vmap.Wrap(examples), mapped, dropout, vmap.Wrap(row_mask)}));
 }
 
 void ClientStack::Update(const at::Tensor& step_sizes, absl::Span<const at::Tensor> gradients) {
