@@ -21,7 +21,8 @@ inline void AddCoordinatorFlags(CLI::App& command, std::string& address,
 }
 
 inline void AddMetricsFlag(CLI::App& command, std::string& address) {
-  command.add_option("--metrics", address, "Where to serve /metrics; by default a free loopback port")
+  command
+      .add_option("--metrics", address, "Where to serve /metrics; by default a free loopback port")
       ->type_name("HOST:PORT");
 }
 

@@ -18,15 +18,17 @@ absl::StatusOr<std::vector<std::string>> ResolveDevices(
   const std::vector<std::string> cpu{"cpu"};
   if (flag == "cpu") return cpu;
   if (flag == "tpu") {
-    return BadInput("--device tpu: TPUs are not supported, since LibTorch has no C++ back end for "
-                    "them; expected auto, cpu or cuda");
+    return BadInput(
+        "--device tpu: TPUs are not supported, since LibTorch has no C++ back end for "
+        "them; expected auto, cpu or cuda");
   }
   const absl::Status malformed =
       BadInput("--device: expected auto, cpu, cuda or a list such as cuda:0,2, found `", flag, "`");
   std::vector<int> indices;
   if (std::string_view list = flag; absl::ConsumePrefix(&list, "cuda:")) {
     for (const std::string_view item : absl::StrSplit(list, ',')) {
-      if (!absl::SimpleAtoi(absl::StripPrefix(item, "cuda:"), &indices.emplace_back())) return malformed;
+      if (!absl::SimpleAtoi(absl::StripPrefix(item, "cuda:"), &indices.emplace_back()))
+        return malformed;
     }
   } else if (flag != "auto" && flag != "cuda") {
     return malformed;
@@ -41,7 +43,8 @@ absl::StatusOr<std::vector<std::string>> ResolveDevices(
   std::vector<std::string> devices;
   for (const int index : indices) {
     if (index < 0 || index >= gpus) {
-      return BadInput("--device ", flag, ": expected a GPU from 0 to ", gpus - 1, ", found ", index);
+      return BadInput("--device ", flag, ": expected a GPU from 0 to ", gpus - 1, ", found ",
+                      index);
     }
     devices.push_back(absl::StrCat("cuda:", index));
   }

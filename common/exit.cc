@@ -31,8 +31,8 @@ void ExitWith(const absl::Status& status) {
   if (status.ok()) std::_Exit(0);
   // Messages quote users' files, which must not break the line or drive the terminal.
   std::cerr << absl::StrCat(
-      "error: ",
-      absl::StrReplaceAll(status.message(), {{"\n", " "}, {"\r", " "}, {"\x1b", "\\e"}}), "\n");
+      "error: ", absl::StrReplaceAll(status.message(), {{"\n", " "}, {"\r", " "}, {"\x1b", "\\e"}}),
+      "\n");
   std::_Exit(absl::IsInvalidArgument(status) ? 2 : 1);
 }
 

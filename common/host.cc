@@ -36,8 +36,9 @@ std::vector<int64_t> Numbers(const fs::path& file) {
 
 int UsableCores(const fs::path& cgroups) {
   cpu_set_t allowed;
-  int64_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
-                                                                      : sysconf(_SC_NPROCESSORS_ONLN);
+  int64_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                      ? CPU_COUNT(&allowed)
+                      : sysconf(_SC_NPROCESSORS_ONLN);
   const auto limit = [&](const std::vector<int64_t>& quota, const std::vector<int64_t>& period) {
     if (quota.empty() || period.empty() || quota.front() <= 0) return;
     cores = std::min(cores, CeilDiv(quota.front(), period.back()));

@@ -30,7 +30,8 @@ inline std::string ShapeText(absl::Span<const int64_t> shape) {
 inline std::string BytesText(int64_t bytes) {
   const auto size = static_cast<double>(bytes);
   if (size >= 1e9) return absl::StrFormat("%.1f GB", size / 1e9);
-  return size >= 1e6 ? absl::StrFormat("%.1f MB", size / 1e6) : absl::StrFormat("%.1f kB", size / 1e3);
+  return size >= 1e6 ? absl::StrFormat("%.1f MB", size / 1e6)
+                     : absl::StrFormat("%.1f kB", size / 1e3);
 }
 
 constexpr int64_t CeilDiv(int64_t value, int64_t divisor) {

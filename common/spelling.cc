@@ -38,8 +38,8 @@ std::string SuggestName(std::string_view found, absl::Span<const std::string> va
   const std::string& nearest = *std::ranges::min_element(valid, {}, [&](const std::string& name) {
     return EditDistance(found.substr(0, kMaxCompared), name);
   });
-  return absl::StrCat("did you mean `", nearest, "`? Expected one of: ",
-                      absl::StrJoin(valid.subspan(0, kMaxListed), ", "),
+  return absl::StrCat("did you mean `", nearest,
+                      "`? Expected one of: ", absl::StrJoin(valid.subspan(0, kMaxListed), ", "),
                       valid.size() > kMaxListed ? ", ..." : "");
 }
 

@@ -6,11 +6,11 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 
-#define RETURN_IF_ERROR(expression)                                                     \
-  do {                                                                                  \
-    if (absl::Status returned_status = (expression); !returned_status.ok()) {           \
-      return returned_status;                                                           \
-    }                                                                                   \
+#define RETURN_IF_ERROR(expression)                                           \
+  do {                                                                        \
+    if (absl::Status returned_status = (expression); !returned_status.ok()) { \
+      return returned_status;                                                 \
+    }                                                                         \
   } while (false)
 
 #define FEDFLOCK_JOIN_TOKENS(a, b) a##b

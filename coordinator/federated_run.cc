@@ -76,14 +76,16 @@ class FederatedRun {
       reports.push_back(std::move(*report.mutable_round()));
       if (reports[rank].losses_size() != std::ssize(shares[rank]) ||
           reports[rank].checksum() != reports[0].checksum()) {
-        return absl::InternalError(absl::StrCat("worker ", rank, " disagrees with worker 0 about the model"));
+        return absl::InternalError(
+            absl::StrCat("worker ", rank, " disagrees with worker 0 about the model"));
       }
       Measure(rank, shares[rank], reports[rank]);
     }
     pb::RoundMetrics metrics = Summarize(round, shares, reports);
     if (metrics.clients() == 0 && metrics.diverged_clients_size() > 0) {
       return absl::AbortedError(absl::StrCat(
-          "all ", metrics.diverged_clients_size(), " clients diverged: their updates are not "
+          "all ", metrics.diverged_clients_size(),
+          " clients diverged: their updates are not "
           "finite. Lower `client.optimizer.lr`, or scale the data with `data.standardize`"));
     }
     return metrics;
@@ -114,9 +116,11 @@ class FederatedRun {
         federated.clients_per_round() == kWord ? store_.clients() : federated.clients_per_round());
     std::erase_if(cohort, [&](int64_t client) { return store_.ClientSize(client) == 0; });
     int64_t weight = 0;
-    for (const int64_t client : cohort) weight += ClientWeight(federated, store_.ClientSize(client));
+    for (const int64_t client : cohort)
+      weight += ClientWeight(federated, store_.ClientSize(client));
 
-    Shares shares = scheduler_.Assign(cohort, [&](int64_t client) { return store_.ClientSize(client); });
+    Shares shares =
+        scheduler_.Assign(cohort, [&](int64_t client) { return store_.ClientSize(client); });
     const std::vector<int64_t> test_bounds = scheduler_.Split(
         Evaluates(round) ? CeilDiv(std::ssize(store_.test_rows()), kTestBatchRows) : 0);
     for (size_t rank = 0; rank < group_.size(); ++rank) {
@@ -140,7 +144,8 @@ class FederatedRun {
     scheduler_.Measure(rank, std::ssize(share), rows, report.train_seconds());
     pb::RunEvent::WorkerTotals& total = totals_[rank];
     total.set_clients(total.clients() + std::ssize(share));
-    total.set_busy_seconds(total.busy_seconds() + report.train_seconds() + report.evaluate_seconds());
+    total.set_busy_seconds(total.busy_seconds() + report.train_seconds() +
+                           report.evaluate_seconds());
   }
 
   // Sums are taken in the order of clients and of test batches, whoever computed the terms.
@@ -154,11 +159,15 @@ class FederatedRun {
     auto& diverged = *metrics.mutable_diverged_clients();
     for (size_t rank = 0; rank < reports.size(); ++rank) {
       const pb::Report::Round& report = reports[rank];
-      for (int i = 0; i < report.losses_size(); ++i) losses.emplace_back(shares[rank][i], report.losses(i));
+      for (int i = 0; i < report.losses_size(); ++i)
+        losses.emplace_back(shares[rank][i], report.losses(i));
       diverged.MergeFrom(report.diverged_clients());
-      test_loss = std::accumulate(report.test_losses().begin(), report.test_losses().end(), test_loss);
-      test_correct = std::accumulate(report.test_correct().begin(), report.test_correct().end(), test_correct);
-      metrics.set_seconds(std::max(metrics.seconds(), report.train_seconds() + report.aggregate_seconds()));
+      test_loss =
+          std::accumulate(report.test_losses().begin(), report.test_losses().end(), test_loss);
+      test_correct =
+          std::accumulate(report.test_correct().begin(), report.test_correct().end(), test_correct);
+      metrics.set_seconds(
+          std::max(metrics.seconds(), report.train_seconds() + report.aggregate_seconds()));
     }
     std::ranges::sort(diverged);
     std::ranges::sort(losses, {}, &std::pair<int64_t, double>::first);
@@ -166,7 +175,8 @@ class FederatedRun {
     for (const auto& [client, loss] : losses) {
       if (std::ranges::binary_search(diverged, client)) continue;
       train_loss += loss;
-      metrics.set_examples(metrics.examples() + store_.ClientSize(client) * LocalEpochs(experiment_));
+      metrics.set_examples(metrics.examples() +
+                           store_.ClientSize(client) * LocalEpochs(experiment_));
     }
     metrics.set_clients(std::ssize(losses) - diverged.size());
     metrics.set_train_loss(train_loss / static_cast<double>(metrics.examples()));
@@ -174,7 +184,8 @@ class FederatedRun {
     if (Evaluates(round)) {
       const auto rows = static_cast<double>(store_.test_rows().size());
       metrics.set_test_loss(test_loss / rows);
-      metrics.set_test_accuracy(experiment_.model().loss() == pb::Model::mse ? NAN : test_correct / rows);
+      metrics.set_test_accuracy(experiment_.model().loss() == pb::Model::mse ? NAN
+                                                                             : test_correct / rows);
     }
     return metrics;
   }
@@ -200,7 +211,8 @@ absl::Status DriveFederatedRun(const pb::Submission& submission, const pb::Model
   emit(event);
   if (submission.options().dry_run()) return absl::OkStatus();
   for (int64_t round = 1; round <= submission.experiment().rounds(); ++round) {
-    ASSIGN_OR_RETURN(*event.mutable_round(), Prefixed(absl::StrCat("round ", round), run.Commit(round)));
+    ASSIGN_OR_RETURN(*event.mutable_round(),
+                     Prefixed(absl::StrCat("round ", round), run.Commit(round)));
     emit(event);
   }
   ASSIGN_OR_RETURN(*event.mutable_finished(), run.Finish());

@@ -69,8 +69,9 @@ absl::Status CheckOutputs(const pb::ModelGraph& model, pb::Model::Loss loss, con
   const int64_t outputs = model.output_shape(0);
   if (loss == pb::Model::cross_entropy) {
     if (outputs < 2) {
-      return BadInput("model: expected at least 2 outputs for `cross_entropy`, found 1; use "
-                      "`loss: bce_with_logits` or `mse` for one output");
+      return BadInput(
+          "model: expected at least 2 outputs for `cross_entropy`, found 1; use "
+          "`loss: bce_with_logits` or `mse` for one output");
     }
     return CheckLabels(
         store, sources,
@@ -96,17 +97,21 @@ absl::Status CheckBatchNorm(const pb::ModelGraph& model, const pb::Client& clien
            ElementCount(node.shape()) == node.shape(0);
   };
   if (std::ranges::any_of(model.eval().nodes(), normalizes_pixel)) {
-    return BadInput("model: expected `track_running_stats` in a batch norm over 1x1 images, since "
-                    "a test batch may hold one row, found it off");
+    return BadInput(
+        "model: expected `track_running_stats` in a batch norm over 1x1 images, since "
+        "a test batch may hold one row, found it off");
   }
   if (std::ranges::none_of(model.train().nodes(), normalizes_pixel)) return absl::OkStatus();
   for (int64_t id = 0; id < store.clients(); ++id) {
     const int64_t rows = store.ClientSize(id);
-    if (rows == 0 || (client.batch_size() == kWord ? rows : (rows - 1) % client.batch_size() + 1) > 1) {
+    if (rows == 0 ||
+        (client.batch_size() == kWord ? rows : (rows - 1) % client.batch_size() + 1) > 1) {
       continue;
     }
-    return BadInput("client.batch_size: expected batches of 2 or more for a batch norm over 1x1 "
-                    "images, found a batch of 1 in client ", id, ", which has ", rows, " rows");
+    return BadInput(
+        "client.batch_size: expected batches of 2 or more for a batch norm over 1x1 "
+        "images, found a batch of 1 in client ",
+        id, ", which has ", rows, " rows");
   }
   return absl::OkStatus();
 }
@@ -115,7 +120,8 @@ absl::Status CompleteCohort(pb::Federated& federated, int64_t clients) {
   if (!federated.has_clients_per_round()) {
     federated.set_clients_per_round(clients < kDefaultCohort ? kWord : kDefaultCohort);
   }
-  const int64_t cohort = federated.clients_per_round() == kWord ? clients : federated.clients_per_round();
+  const int64_t cohort =
+      federated.clients_per_round() == kWord ? clients : federated.clients_per_round();
   if (cohort <= std::min(clients, kMaxCohort)) return absl::OkStatus();
   return BadInput("federated.clients_per_round: expected at most ", std::min(clients, kMaxCohort),
                   cohort > clients ? ", the number of clients" : "", ", found ", cohort);

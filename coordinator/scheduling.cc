@@ -44,8 +44,9 @@ std::vector<double> Scheduler::Speeds() const {
   std::vector<double> speeds;
   speeds.reserve(workers_.size());
   for (const Worker& worker : workers_) {
-    speeds.push_back(worker.seconds > 0 ? worker.cost / worker.seconds
-                                        : worker.threads * (best_per_thread > 0 ? best_per_thread : 1));
+    speeds.push_back(worker.seconds > 0
+                         ? worker.cost / worker.seconds
+                         : worker.threads * (best_per_thread > 0 ? best_per_thread : 1));
   }
   return speeds;
 }

@@ -29,7 +29,8 @@ class Server final : public CoordinatorServer, public pb::Coordinator::Service {
 
   absl::Status Listen(const ServerOptions& options) {
     ASSIGN_OR_RETURN(const Address address, Prefixed("--listen", Address::Parse(options.listen)));
-    ASSIGN_OR_RETURN(metrics_url_, Prefixed("--metrics", ServeMetrics(options.metrics, metrics_.registry())));
+    ASSIGN_OR_RETURN(metrics_url_,
+                     Prefixed("--metrics", ServeMetrics(options.metrics, metrics_.registry())));
     ASSIGN_OR_RETURN(rpc_, Prefixed("--listen", StartRpcServer(address, *this)));
     return absl::OkStatus();
   }
@@ -44,8 +45,9 @@ class Server final : public CoordinatorServer, public pb::Coordinator::Service {
   grpc::Status Run(grpc::ServerContext* context, const pb::Submission* submission,
                    grpc::ServerWriter<pb::RunEvent>* events) override {
     return Serve(*context, [&] {
-      return queue_.Run(*submission, {.emit = [&](const pb::RunEvent& event) { events->Write(event); },
-                                      .cancelled = [&] { return context->IsCancelled(); }});
+      return queue_.Run(*submission,
+                        {.emit = [&](const pb::RunEvent& event) { events->Write(event); },
+                         .cancelled = [&] { return context->IsCancelled(); }});
     });
   }
 
@@ -65,7 +67,8 @@ class Server final : public CoordinatorServer, public pb::Coordinator::Service {
                        grpc::ServerWriter<pb::BlobChunk>* stream) override {
     return Serve(*context, [&]() -> absl::Status {
       ASSIGN_OR_RETURN(const MappedFile file, blobs_.Map(ref->hash()));
-      WriteBlobChunks(file.bytes(), [&](const pb::BlobChunk& chunk) { return stream->Write(chunk); });
+      WriteBlobChunks(file.bytes(),
+                      [&](const pb::BlobChunk& chunk) { return stream->Write(chunk); });
       return absl::OkStatus();
     });
   }
@@ -73,8 +76,9 @@ class Server final : public CoordinatorServer, public pb::Coordinator::Service {
   grpc::Status PutBlob(grpc::ServerContext* context, grpc::ServerReader<pb::BlobChunk>* stream,
                        pb::BlobRef* ref) override {
     return Serve(*context, [&]() -> absl::Status {
-      ASSIGN_OR_RETURN(BlobStore::Writer writer,
-                       ReadBlobChunks([&](pb::BlobChunk* chunk) { return stream->Read(chunk); }, blobs_));
+      ASSIGN_OR_RETURN(
+          BlobStore::Writer writer,
+          ReadBlobChunks([&](pb::BlobChunk* chunk) { return stream->Read(chunk); }, blobs_));
       if (context->IsCancelled()) return absl::CancelledError("the upload was cancelled");
       ASSIGN_OR_RETURN(*ref->mutable_hash(), writer.Commit());
       return absl::OkStatus();
@@ -82,7 +86,8 @@ class Server final : public CoordinatorServer, public pb::Coordinator::Service {
   }
 
  private:
-  grpc::Status Serve(const grpc::ServerContext& context, absl::FunctionRef<absl::Status()> handler) {
+  grpc::Status Serve(const grpc::ServerContext& context,
+                     absl::FunctionRef<absl::Status()> handler) {
     const absl::Status access = Authorize(context, token_);
     return ToGrpc(access.ok() ? CatchExceptions(handler) : access);
   }
@@ -90,8 +95,8 @@ class Server final : public CoordinatorServer, public pb::Coordinator::Service {
   absl::Status ServeWorker(const std::string& host, WorkerStream& stream) {
     pb::Report report;
     if (!stream.Read(&report) || report.hello().version() != Version()) {
-      return BadInput("expected a worker of version ", Version(), ", as the coordinator is, found `",
-                      report.hello().version(), "`");
+      return BadInput("expected a worker of version ", Version(),
+                      ", as the coordinator is, found `", report.hello().version(), "`");
     }
     const auto worker = std::make_shared<WorkerLink>(
         report.hello(), Address{host, report.hello().peer_port()}.ToString(),

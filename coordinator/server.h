@@ -17,7 +17,8 @@ struct ServerOptions {
   std::string token = NewToken();
 };
 
-// A coordinator that serves gRPC and metrics on threads of its own. Destroying it cancels all calls.
+// A coordinator that serves gRPC and metrics on threads of its own. Destroying it cancels all
+// calls.
 class CoordinatorServer {
  public:
   static absl::StatusOr<std::unique_ptr<CoordinatorServer>> Start(const ServerOptions& options,

@@ -27,7 +27,8 @@ void WorkerPool::Remove(const std::shared_ptr<WorkerLink>& worker) {
     std::erase(workers_, worker);
     metrics_.SetWorkers(workers_.size());
   }
-  inbox_.Push({worker, absl::UnavailableError("it was lost: its process ended or stopped answering")});
+  inbox_.Push(
+      {worker, absl::UnavailableError("it was lost: its process ended or stopped answering")});
   const absl::MutexLock lock(worker->mutex_);
   worker->writer_ = nullptr;
 }

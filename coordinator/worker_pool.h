@@ -18,7 +18,9 @@ class WorkerLink {
   using Writer = std::function<void(const pb::Command&)>;
 
   WorkerLink(pb::WorkerInfo info, std::string peer_address, Writer writer)
-      : info_(std::move(info)), peer_address_(std::move(peer_address)), writer_(std::move(writer)) {}
+      : info_(std::move(info)),
+        peer_address_(std::move(peer_address)),
+        writer_(std::move(writer)) {}
 
   // Does nothing once the worker is lost, which the pool's inbox reports.
   void Send(const pb::Command& command);

@@ -13,9 +13,11 @@ case $(uname -m) in
   *) echo "fedflock builds on x86_64 and aarch64 Linux; this is $(uname -m)" >&2 && exit 1 ;;
 esac
 
-torch="pytorch=2.10.0=$cpu_build"
+torch=("pytorch=2.10.0=$cpu_build")
 if [[ $cuda == 1 ]]; then
-  torch='pytorch=2.10.0=cuda130*'
+  # LibTorch's CUDA headers include those of the three maths libraries.
+  torch=('pytorch=2.10.0=cuda130*' cuda-version=13.0 cuda-nvcc cuda-cudart-dev nccl
+    libcublas-dev libcusparse-dev libcusolver-dev)
   # Lets the packages install on a machine that builds for a GPU but has none.
   export CONDA_OVERRIDE_CUDA=${CONDA_OVERRIDE_CUDA:-13.0}
 fi
@@ -35,4 +37,4 @@ action=create
 [[ -d $prefix/conda-meta ]] && action=install
 echo "Setting up $prefix" >&2
 "$installer" "$action" --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
-  "${packages[@]}" "$torch"
+  "${packages[@]}" "${torch[@]}"

@@ -17,11 +17,13 @@ class FederatedRun final : public ActiveRun {
   absl::Status Prepare(const BlobStore& blobs, at::Device device, ThreadPool& pool) {
     ASSIGN_OR_RETURN(engine_, MakeEngine(job_, start_.submission().options(), device, pool, info_));
     if (job_.ReturnsGradient()) {
-      info_.add_notes("fedsgd's clients take no step: the learning rate is `federated.server_optimizer.lr`");
+      info_.add_notes(
+          "fedsgd's clients take no step: the learning rate is `federated.server_optimizer.lr`");
     }
     ASSIGN_OR_RETURN(const MappedFile file, blobs.Map(start_.submission().weights()));
     ASSIGN_OR_RETURN(const Weights weights, ParseWeights(job_.model, file.bytes()));
-    worker_ = std::make_unique<FederatedWorker>(job_, *engine_, *collective_, weights, device, pool);
+    worker_ =
+        std::make_unique<FederatedWorker>(job_, *engine_, *collective_, weights, device, pool);
     return absl::OkStatus();
   }
 
@@ -48,9 +50,11 @@ class FederatedRun final : public ActiveRun {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<ActiveRun>> ActiveRun::Start(const pb::Command::Start& start, const BlobStore& blobs,
+absl::StatusOr<std::unique_ptr<ActiveRun>> ActiveRun::Start(const pb::Command::Start& start,
+                                                            const BlobStore& blobs,
                                                             const std::string& device,
-                                                            std::shared_ptr<PeerGroup> peers, ThreadPool& pool) {
+                                                            std::shared_ptr<PeerGroup> peers,
+                                                            ThreadPool& pool) {
   ASSIGN_OR_RETURN(Store store, Store::Open(start.submission().store(), blobs));
   auto run = std::make_unique<FederatedRun>(start, std::move(store), std::move(peers));
   RETURN_IF_ERROR(run->Prepare(blobs, at::Device(device), pool));

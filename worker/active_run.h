@@ -16,9 +16,11 @@ namespace fedflock {
 class ActiveRun {
  public:
   // `blobs` must hold the run's data and weights; `pool` must outlive the result.
-  static absl::StatusOr<std::unique_ptr<ActiveRun>> Start(const pb::Command::Start& start, const BlobStore& blobs,
+  static absl::StatusOr<std::unique_ptr<ActiveRun>> Start(const pb::Command::Start& start,
+                                                          const BlobStore& blobs,
                                                           const std::string& device,
-                                                          std::shared_ptr<PeerGroup> peers, ThreadPool& pool);
+                                                          std::shared_ptr<PeerGroup> peers,
+                                                          ThreadPool& pool);
   virtual ~ActiveRun() = default;
 
   virtual const pb::EngineInfo& info() const = 0;

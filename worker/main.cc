@@ -36,14 +36,18 @@ absl::Status Work(const WorkerFlags& flags) {
   }
   ASSIGN_OR_RETURN(const auto devices, ResolveDevices(flags.device, CountGpus));
   if (devices.size() > 1) {
-    return BadInput("--device ", flags.device, ": expected one device for a worker, found ", devices.size(),
-                    "; start a worker for each, as with `--device ", devices[0], "`");
+    return BadInput("--device ", flags.device, ": expected one device for a worker, found ",
+                    devices.size(), "; start a worker for each, as with `--device ", devices[0],
+                    "`");
   }
-  ASSIGN_OR_RETURN(const Credentials credentials, ReadCredentials(flags.credentials, flags.coordinator));
+  ASSIGN_OR_RETURN(const Credentials credentials,
+                   ReadCredentials(flags.credentials, flags.coordinator));
   WorkerMetrics metrics;
-  ASSIGN_OR_RETURN(const std::string url, Prefixed("--metrics", ServeMetrics(flags.metrics, metrics.registry())));
+  ASSIGN_OR_RETURN(const std::string url,
+                   Prefixed("--metrics", ServeMetrics(flags.metrics, metrics.registry())));
   if (flags.parent == 0) {
-    std::cerr << absl::StrCat("worker on ", devices[0], " for ", credentials.address, "\nmetrics at ", url, "\n");
+    std::cerr << absl::StrCat("worker on ", devices[0], " for ", credentials.address,
+                              "\nmetrics at ", url, "\n");
   }
   UseDevice(devices[0]);
   ThreadPool pool(devices[0] == "cpu" ? flags.threads : 1, PrepareComputeThread);
@@ -57,7 +61,8 @@ absl::Status Main(int argc, char** argv) {
   CLI::App& worker = *app.add_subcommand("worker", "Train clients for a coordinator");
   AddCoordinatorFlags(worker, flags.coordinator, flags.credentials);
   worker.add_option("--device", flags.device, "auto, cpu, cuda or cuda:N")->capture_default_str();
-  worker.add_option("--threads", flags.threads, "By default, the usable cores")->check(CLI::Range(1, kMaxThreads));
+  worker.add_option("--threads", flags.threads, "By default, the usable cores")
+      ->check(CLI::Range(1, kMaxThreads));
   AddMetricsFlag(worker, flags.metrics);
   worker.add_option("--parent", flags.parent)->group("");
   const CLI::App& doctor = *app.add_subcommand("doctor", "Say what this build and machine can use");

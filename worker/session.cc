@@ -34,8 +34,8 @@ struct Order {
 
 class Session {
  public:
-  Session(const CoordinatorClient& client, PeerNetwork& network, std::string device, ThreadPool& pool,
-          WorkerMetrics& metrics)
+  Session(const CoordinatorClient& client, PeerNetwork& network, std::string device,
+          ThreadPool& pool, WorkerMetrics& metrics)
       : client_(client),
         network_(network),
         device_(std::move(device)),
@@ -54,13 +54,15 @@ class Session {
     {
       const std::jthread reader([this] { ReadCommands(); });
       // An idle worker waits without limit; keepalive pings end a dead connection.
-      for (auto order = orders_.Pop(absl::InfiniteDuration()); order.ok(); order = orders_.Pop(absl::InfiniteDuration())) {
+      for (auto order = orders_.Pop(absl::InfiniteDuration()); order.ok();
+           order = orders_.Pop(absl::InfiniteDuration())) {
         Obey(*order);
       }
     }
     absl::Status status = FromGrpc(stream_->Finish());
     if (absl::IsInvalidArgument(status)) return status;
-    return absl::UnavailableError(absl::StrCat("lost the coordinator at ", client_.address().ToString()));
+    return absl::UnavailableError(
+        absl::StrCat("lost the coordinator at ", client_.address().ToString()));
   }
 
  private:
@@ -69,8 +71,8 @@ class Session {
     for (pb::Command command; stream_->Read(&command);) {
       if (command.has_start()) {
         const auto& peers = command.start().peers();
-        control = std::make_shared<RunControl>(
-            network_.Join(command.run(), command.start().rank(), std::vector(peers.begin(), peers.end())));
+        control = std::make_shared<RunControl>(network_.Join(
+            command.run(), command.start().rank(), std::vector(peers.begin(), peers.end())));
       }
       if (control == nullptr) continue;
       if (command.has_end()) control->Cancel();
@@ -98,11 +100,14 @@ class Session {
   absl::Status Execute(const Order& order, pb::Report& report) {
     const pb::Command& command = order.command;
     if (command.has_start()) {
-      for (const std::string& hash : BlobsOf(command.start().submission())) RETURN_IF_ERROR(client_.Download(hash));
-      ASSIGN_OR_RETURN(run_, ActiveRun::Start(command.start(), client_.blobs(), device_, order.control->peers, pool_));
+      for (const std::string& hash : BlobsOf(command.start().submission()))
+        RETURN_IF_ERROR(client_.Download(hash));
+      ASSIGN_OR_RETURN(run_, ActiveRun::Start(command.start(), client_.blobs(), device_,
+                                              order.control->peers, pool_));
       *report.mutable_ready() = run_->info();
     } else if (command.has_round()) {
-      ASSIGN_OR_RETURN(*report.mutable_round(), run_->RunRound(command.round(), order.control->cancelled));
+      ASSIGN_OR_RETURN(*report.mutable_round(),
+                       run_->RunRound(command.round(), order.control->cancelled));
       metrics_.RecordRound(report.round());
     } else {
       ASSIGN_OR_RETURN(*report.mutable_exported(), run_->Export(client_.blobs()));
@@ -124,13 +129,15 @@ class Session {
 
 }  // namespace
 
-absl::Status ServeCoordinator(const Credentials& credentials, const std::string& device, ThreadPool& pool,
-                              WorkerMetrics& metrics) {
+absl::Status ServeCoordinator(const Credentials& credentials, const std::string& device,
+                              ThreadPool& pool, WorkerMetrics& metrics) {
   ASSIGN_OR_RETURN(BlobStore blobs, BlobStore::OpenCache());
-  ASSIGN_OR_RETURN(const auto client, CoordinatorClient::Connect(credentials, std::move(blobs), kConnectTimeout));
+  ASSIGN_OR_RETURN(const auto client,
+                   CoordinatorClient::Connect(credentials, std::move(blobs), kConnectTimeout));
   // Peers call the address from which the coordinator hears this worker.
-  const std::string host = !client.address().IsLoopback() ? "[::]"
-                           : client.address().host == "[::1]" ? "[::1]" : "127.0.0.1";
+  const std::string host = !client.address().IsLoopback()     ? "[::]"
+                           : client.address().host == "[::1]" ? "[::1]"
+                                                              : "127.0.0.1";
   ASSIGN_OR_RETURN(const auto network, PeerNetwork::Start(host, credentials.token));
   return Session(client, *network, device, pool, metrics).Serve();
 }

@@ -11,7 +11,7 @@ namespace fedflock {
 
 // Attaches to a coordinator and works for it, run after run, until the connection ends. Call it on
 // thread 0 of `pool`.
-absl::Status ServeCoordinator(const Credentials& credentials, const std::string& device, ThreadPool& pool,
-                              WorkerMetrics& metrics);
+absl::Status ServeCoordinator(const Credentials& credentials, const std::string& device,
+                              ThreadPool& pool, WorkerMetrics& metrics);
 
 }  // namespace fedflock

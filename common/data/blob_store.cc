@@ -33,7 +33,8 @@ absl::StatusOr<BlobStore> BlobStore::Open(const fs::path& root) {
 
 absl::StatusOr<BlobStore> BlobStore::OpenCache() {
   auto store = Open(CacheFolder());
-  if (!store.ok()) return BadInput(store.status().message(), "; set FEDFLOCK_CACHE to another folder");
+  if (!store.ok())
+    return BadInput(store.status().message(), "; set FEDFLOCK_CACHE to another folder");
   store->Trim();
   return store;
 }

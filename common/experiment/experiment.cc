@@ -26,8 +26,9 @@ absl::Status Complete(pb::Experiment& experiment) {
   RETURN_IF_ERROR(
       Prefixed("client.optimizer",
                CompleteOptimizer(0.1, *experiment.mutable_client()->mutable_optimizer())));
-  return Prefixed("federated.server_optimizer",
-                  CompleteOptimizer(1, *experiment.mutable_federated()->mutable_server_optimizer()));
+  return Prefixed(
+      "federated.server_optimizer",
+      CompleteOptimizer(1, *experiment.mutable_federated()->mutable_server_optimizer()));
 }
 
 // `decay` maps q, as the schema defines it, to the factor.
@@ -38,7 +39,8 @@ double WarmUpThen(const Options& options, int64_t round, Decay decay) {
     return static_cast<double>(round) / static_cast<double>(options.warmup_rounds());
   }
   auto q = static_cast<double>(since_warmup);
-  if constexpr (requires { options.decay_rounds(); }) q /= static_cast<double>(options.decay_rounds());
+  if constexpr (requires { options.decay_rounds(); })
+    q /= static_cast<double>(options.decay_rounds());
   if constexpr (requires { options.staircase(); }) q = options.staircase() ? std::floor(q) : q;
   return decay(options, q);
 }
@@ -68,11 +70,13 @@ absl::StatusOr<pb::Experiment> LoadExperiment(const fs::path& file,
 double ScheduleFactor(const pb::Schedule& schedule, int64_t round) {
   switch (schedule.kind_case()) {
     case pb::Schedule::kExpDecay:
-      return WarmUpThen(schedule.exp_decay(), round,
-                        [](const auto& options, double q) { return std::pow(options.decay_rate(), q); });
+      return WarmUpThen(schedule.exp_decay(), round, [](const auto& options, double q) {
+        return std::pow(options.decay_rate(), q);
+      });
     case pb::Schedule::kInvLinDecay:
-      return WarmUpThen(schedule.inv_lin_decay(), round,
-                        [](const auto& options, double q) { return 1 / (1 + options.decay_rate() * q); });
+      return WarmUpThen(schedule.inv_lin_decay(), round, [](const auto& options, double q) {
+        return 1 / (1 + options.decay_rate() * q);
+      });
     case pb::Schedule::kInvSqrtDecay:
       return WarmUpThen(schedule.inv_sqrt_decay(), round, [](const auto& options, double q) {
         return 1 / std::sqrt(1 + options.decay_rate() * q);

@@ -138,7 +138,8 @@ class Reader {
 
  private:
   absl::Status ReadChoice(const Place& place, Message& message) const {
-    if (place.setting.type == Type::kList) return place.Expected("a name, or a mapping with `kind`");
+    if (place.setting.type == Type::kList)
+      return place.Expected("a name, or a mapping with `kind`");
     const Descriptor& type = *message.GetDescriptor();
     Setting options = place.setting;
     options.ExpandWord();
@@ -272,7 +273,8 @@ absl::Status ReadMessage(const Setting& root, const std::filesystem::path& folde
 
 const FieldDescriptor* ChosenKind(const Message& message) {
   const auto* kind = message.GetDescriptor()->FindOneofByName("kind");
-  return kind == nullptr ? nullptr : message.GetReflection()->GetOneofFieldDescriptor(message, kind);
+  return kind == nullptr ? nullptr
+                         : message.GetReflection()->GetOneofFieldDescriptor(message, kind);
 }
 
 }  // namespace fedflock

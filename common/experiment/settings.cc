@@ -115,8 +115,9 @@ absl::Status ApplyOverride(std::string_view assignment, Setting& root) {
       std::ranges::count(path, "") > 0) {
     return BadInput(origin, ": expected KEY.PATH=VALUE, such as client.optimizer.lr=0.05");
   }
-  ASSIGN_OR_RETURN(Setting value, Converter(origin, /*is_override=*/true)
-                                      .Parse(std::string(assignment.substr(equals + 1))));
+  ASSIGN_OR_RETURN(
+      Setting value,
+      Converter(origin, /*is_override=*/true).Parse(std::string(assignment.substr(equals + 1))));
   Setting* target = &root;
   for (const std::string& key : path) {
     target->ExpandWord();

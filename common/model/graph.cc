@@ -24,7 +24,8 @@ int64_t ParameterCount(const pb::ModelGraph& model) {
 int64_t StateBytes(const pb::ModelGraph& model) {
   int64_t bytes = 0;
   for (const pb::StateTensor& tensor : model.state()) {
-    bytes += ElementCount(tensor.shape()) * (tensor.role() == pb::StateTensor::INTEGER_BUFFER ? 8 : 4);
+    bytes +=
+        ElementCount(tensor.shape()) * (tensor.role() == pb::StateTensor::INTEGER_BUFFER ? 8 : 4);
   }
   return bytes;
 }

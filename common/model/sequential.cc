@@ -22,7 +22,9 @@ struct Value {
   Value(int64_t integer) { proto.set_integer(integer); }
   Value(double real) { proto.set_real(real); }
   Value(bool flag) { proto.set_flag(flag); }
-  Value(const Shape& sizes) { proto.mutable_integers()->mutable_values()->Assign(sizes.begin(), sizes.end()); }
+  Value(const Shape& sizes) {
+    proto.mutable_integers()->mutable_values()->Assign(sizes.begin(), sizes.end());
+  }
   Value(Extent extent) : Value(Shape{extent.height, extent.width}) {}
   // NOLINTEND(google-explicit-constructor)
 
@@ -55,7 +57,8 @@ struct Window {
 int64_t WindowCount(int64_t size, const Window& window, int64_t Extent::* axis) {
   const int64_t stride = window.stride.*axis;
   const int64_t padding = window.padding.*axis;
-  const int64_t room = size + 2 * padding - (window.dilation.*axis * (window.kernel.*axis - 1) + 1) +
+  const int64_t room = size + 2 * padding -
+                       (window.dilation.*axis * (window.kernel.*axis - 1) + 1) +
                        (window.ceil_mode ? stride - 1 : 0);
   if (room < 0) return 0;
   const int64_t count = room / stride + 1;
@@ -128,7 +131,8 @@ class Builder {
         return Emit("aten::gelu", {{"self", Input()}, {"approximate", approximate}});
       }
       case pb::Layer::kDropout:
-        return Emit("aten::dropout", {{"input", Input()}, {"p", layer.dropout().p()}, {"train", true}},
+        return Emit("aten::dropout",
+                    {{"input", Input()}, {"p", layer.dropout().p()}, {"train", true}},
                     /*off_in_evaluation=*/"train");
       case pb::Layer::kFlatten:
         shape_ = {ElementCount(shape_)};
@@ -164,29 +168,39 @@ class Builder {
       }
       window.padding.*axis = margin / 2;
     }
-    const auto [weight, bias] = WeightAndBias(
-        {layer.out_channels(), shape_[0] / layer.groups(), window.kernel.height, window.kernel.width},
-        layer.bias());
+    const auto [weight, bias] = WeightAndBias({layer.out_channels(), shape_[0] / layer.groups(),
+                                               window.kernel.height, window.kernel.width},
+                                              layer.bias());
     RETURN_IF_ERROR(Slide(window));
     shape_[0] = layer.out_channels();
-    return Emit("aten::conv2d", {{"input", Input()}, {"weight", weight}, {"bias", bias},
-                                 {"stride", window.stride}, {"padding", window.padding},
-                                 {"dilation", window.dilation}, {"groups", layer.groups()}});
+    return Emit("aten::conv2d", {{"input", Input()},
+                                 {"weight", weight},
+                                 {"bias", bias},
+                                 {"stride", window.stride},
+                                 {"padding", window.padding},
+                                 {"dilation", window.dilation},
+                                 {"groups", layer.groups()}});
   }
 
   template <typename Options>
   absl::Status Pool(std::string_view op, const Options& layer) {
     RETURN_IF_ERROR(ExpectImage());
     const Extent kernel = ExtentOf(layer.kernel_size(), {});
-    const Window window{kernel, ExtentOf(layer.stride(), kernel), ExtentOf(layer.padding(), {0, 0}),
-                        {}, layer.ceil_mode()};
+    const Window window{kernel,
+                        ExtentOf(layer.stride(), kernel),
+                        ExtentOf(layer.padding(), {0, 0}),
+                        {},
+                        layer.ceil_mode()};
     if (window.padding.height > kernel.height / 2 || window.padding.width > kernel.width / 2) {
       return BadInput("expected `padding` of at most half of `kernel_size`, found ",
                       ShapeText(layer.padding()));
     }
     RETURN_IF_ERROR(Slide(window));
-    pb::Node node = MakeNode(op, {{"self", Input()}, {"kernel_size", kernel}, {"stride", window.stride},
-                                  {"padding", window.padding}, {"ceil_mode", window.ceil_mode}});
+    pb::Node node = MakeNode(op, {{"self", Input()},
+                                  {"kernel_size", kernel},
+                                  {"stride", window.stride},
+                                  {"padding", window.padding},
+                                  {"ceil_mode", window.ceil_mode}});
     if constexpr (requires { layer.count_include_pad(); }) {
       (*node.mutable_arguments())["count_include_pad"].set_flag(layer.count_include_pad());
     }
@@ -208,9 +222,15 @@ class Builder {
           MakeNode("aten::add_.Scalar", {{"self", batches}, {"other", int64_t{1}}});
     }
     return Emit("aten::batch_norm",
-                {{"input", Input()}, {"weight", weight}, {"bias", bias}, {"running_mean", mean},
-                 {"running_var", variance}, {"training", true}, {"momentum", layer.momentum()},
-                 {"eps", layer.eps()}, {"cudnn_enabled", true}},
+                {{"input", Input()},
+                 {"weight", weight},
+                 {"bias", bias},
+                 {"running_mean", mean},
+                 {"running_var", variance},
+                 {"training", true},
+                 {"momentum", layer.momentum()},
+                 {"eps", layer.eps()},
+                 {"cudnn_enabled", true}},
                 /*off_in_evaluation=*/layer.track_running_stats() ? "training" : nullptr);
   }
 
@@ -221,21 +241,28 @@ class Builder {
                       layer.num_groups());
     }
     const auto [weight, bias] = ScaleAndShift({shape_[0]}, layer.affine(), layer.affine());
-    return Emit("aten::group_norm", {{"input", Input()}, {"num_groups", layer.num_groups()},
-                                     {"weight", weight}, {"bias", bias}, {"eps", layer.eps()}});
+    return Emit("aten::group_norm", {{"input", Input()},
+                                     {"num_groups", layer.num_groups()},
+                                     {"weight", weight},
+                                     {"bias", bias},
+                                     {"eps", layer.eps()}});
   }
 
   absl::Status LayerNorm(const pb::Layer::LayerNorm& layer) {
     Shape sizes(layer.normalized_shape().begin(), layer.normalized_shape().end());
     if (sizes.empty()) sizes = shape_;
-    if (sizes.size() > shape_.size() || !std::equal(sizes.rbegin(), sizes.rend(), shape_.rbegin())) {
+    if (sizes.size() > shape_.size() ||
+        !std::equal(sizes.rbegin(), sizes.rend(), shape_.rbegin())) {
       return BadInput("expected `normalized_shape` to be the end of its input's shape ",
                       ShapeText(shape_), ", found ", ShapeText(sizes));
     }
-    const auto [weight, bias] =
-        ScaleAndShift(sizes, layer.elementwise_affine(), layer.elementwise_affine() && layer.bias());
-    return Emit("aten::layer_norm", {{"input", Input()}, {"normalized_shape", sizes},
-                                     {"weight", weight}, {"bias", bias}, {"eps", layer.eps()}});
+    const auto [weight, bias] = ScaleAndShift(sizes, layer.elementwise_affine(),
+                                              layer.elementwise_affine() && layer.bias());
+    return Emit("aten::layer_norm", {{"input", Input()},
+                                     {"normalized_shape", sizes},
+                                     {"weight", weight},
+                                     {"bias", bias},
+                                     {"eps", layer.eps()}});
   }
 
   absl::Status ExpectImage() const {
@@ -249,7 +276,8 @@ class Builder {
                        WindowCount(shape_[2], window, &Extent::width)};
     if (ElementCount(output) == 0) {
       return BadInput("expected an image large enough for a ", window.kernel.height, "x",
-                      window.kernel.width, " kernel, found [channels, height, width] = ", ShapeText(shape_));
+                      window.kernel.width,
+                      " kernel, found [channels, height, width] = ", ShapeText(shape_));
     }
     shape_ = output;
     return absl::OkStatus();
@@ -286,8 +314,8 @@ class Builder {
     if (scheme_ == WeightScheme::kHeNormal) {
       weight.set_normal_deviation(std::sqrt(2 / fan_in));
     } else {
-      weight.set_uniform_bound(scheme_ == WeightScheme::kPyTorch ? default_bound
-                                                                 : std::sqrt(6 / (fan_in + fan_out)));
+      weight.set_uniform_bound(
+          scheme_ == WeightScheme::kPyTorch ? default_bound : std::sqrt(6 / (fan_in + fan_out)));
     }
     if (!has_bias) return {Value::Tensor(weight.name()), Value()};
     pb::StateTensor& bias = AddState("bias", {shape[0]});
@@ -303,11 +331,13 @@ class Builder {
     node.set_output(current_);
     node.mutable_shape()->Assign(shape_.begin(), shape_.end());
     *model_.mutable_train()->add_nodes() = node;
-    if (off_in_evaluation != nullptr) (*node.mutable_arguments())[off_in_evaluation].set_flag(false);
+    if (off_in_evaluation != nullptr)
+      (*node.mutable_arguments())[off_in_evaluation].set_flag(false);
     *model_.mutable_eval()->add_nodes() = std::move(node);
     return absl::OkStatus();
   }
-  absl::Status Emit(std::string_view op, Arguments arguments, const char* off_in_evaluation = nullptr) {
+  absl::Status Emit(std::string_view op, Arguments arguments,
+                    const char* off_in_evaluation = nullptr) {
     return Emit(MakeNode(op, arguments), off_in_evaluation);
   }
 

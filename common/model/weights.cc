@@ -90,7 +90,8 @@ absl::StatusOr<Weights> ParseWeights(const pb::ModelGraph& model, std::string_vi
     if (found == file.tensors.end()) {
       return BadInput("expected a tensor `", tensor.name(), "`, found none");
     }
-    ASSIGN_OR_RETURN(weights.emplace_back(), Prefixed(tensor.name(), ReadTensor(tensor, found->second)));
+    ASSIGN_OR_RETURN(weights.emplace_back(),
+                     Prefixed(tensor.name(), ReadTensor(tensor, found->second)));
   }
   return weights;
 }

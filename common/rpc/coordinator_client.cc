@@ -81,8 +81,9 @@ absl::Status CoordinatorClient::Download(const std::string& hash) const {
   pb::BlobRef ref;
   ref.set_hash(hash);
   const auto stream = stub_->GetBlob(call.get(), ref);
-  ASSIGN_OR_RETURN(BlobStore::Writer writer,
-                   ReadBlobChunks([&](pb::BlobChunk* chunk) { return stream->Read(chunk); }, blobs_));
+  ASSIGN_OR_RETURN(
+      BlobStore::Writer writer,
+      ReadBlobChunks([&](pb::BlobChunk* chunk) { return stream->Read(chunk); }, blobs_));
   RETURN_IF_ERROR(FromGrpc(stream->Finish()));
   ASSIGN_OR_RETURN(const std::string stored, writer.Commit());
   if (stored == hash) return absl::OkStatus();

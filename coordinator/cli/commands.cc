@@ -24,7 +24,8 @@ absl::StatusOr<SubmitTarget> TargetOf(const Flags& flags) {
 // Prepares the experiment while a local cluster starts, and hands both to `use`.
 absl::Status WithLocalCluster(
     const Flags& flags, pb::RunOptions options,
-    absl::FunctionRef<absl::Status(const PreparedRun&, const BlobStore&, const CoordinatorServer&)> use) {
+    absl::FunctionRef<absl::Status(const PreparedRun&, const BlobStore&, const CoordinatorServer&)>
+        use) {
   options.set_impatient(true);
   ASSIGN_OR_RETURN(const BlobStore blobs, BlobStore::OpenCache());
   ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(flags.cluster, blobs));
@@ -44,24 +45,27 @@ absl::Status LockStateFolder(const fs::path& state) {
 
 absl::Status RunCommand(const Flags& flags) {
   ASSIGN_OR_RETURN(SubmitTarget target, TargetOf(flags));
-  return WithLocalCluster(flags, flags.run, [&](const PreparedRun& run, const BlobStore& blobs,
-                                                const CoordinatorServer& server) {
-    target.credentials = server.credentials();
-    target.banner = absl::StrCat("metrics at ", server.metrics_url(), "\n");
-    return SubmitAndWait(run, blobs, target);
-  });
+  return WithLocalCluster(
+      flags, flags.run,
+      [&](const PreparedRun& run, const BlobStore& blobs, const CoordinatorServer& server) {
+        target.credentials = server.credentials();
+        target.banner = absl::StrCat("metrics at ", server.metrics_url(), "\n");
+        return SubmitAndWait(run, blobs, target);
+      });
 }
 
 absl::Status CheckCommand(const Flags& flags) {
   pb::RunOptions options = flags.run;
   options.set_dry_run(true);
-  return WithLocalCluster(flags, options, [](const PreparedRun& run, const BlobStore& blobs,
-                                             const CoordinatorServer& server) -> absl::Status {
-    ASSIGN_OR_RETURN(const auto started, Rehearse(run, blobs, server.credentials()));
-    std::cout << DescribeStart(started, run.submission.experiment()) << DescribeData(run.store)
-              << DescribePlan(run.model, started.engine());
-    return absl::OkStatus();
-  });
+  return WithLocalCluster(
+      flags, options,
+      [](const PreparedRun& run, const BlobStore& blobs,
+         const CoordinatorServer& server) -> absl::Status {
+        ASSIGN_OR_RETURN(const auto started, Rehearse(run, blobs, server.credentials()));
+        std::cout << DescribeStart(started, run.submission.experiment()) << DescribeData(run.store)
+                  << DescribePlan(run.model, started.engine());
+        return absl::OkStatus();
+      });
 }
 
 absl::Status SubmitCommand(const Flags& flags) {
@@ -76,8 +80,9 @@ absl::Status InspectCommand(const Flags& flags) {
   const ExperimentSource& source = flags.experiment;
   ASSIGN_OR_RETURN(const auto experiment, LoadExperiment(source.file, source.overrides));
   ASSIGN_OR_RETURN(const BlobStore blobs, BlobStore::OpenCache());
-  ASSIGN_OR_RETURN(const ImportedData data,
-                   Prefixed(source.file.string(), ImportData(experiment.data(), experiment.seed(), blobs)));
+  ASSIGN_OR_RETURN(
+      const ImportedData data,
+      Prefixed(source.file.string(), ImportData(experiment.data(), experiment.seed(), blobs)));
   ASSIGN_OR_RETURN(const Store store, Store::Open(data.ref, blobs));
   std::cout << (flags.json ? DescribeDataAsJson(store) : DescribeData(store));
   return absl::OkStatus();
@@ -94,11 +99,13 @@ absl::Status CoordinatorCommand(const Flags& flags) {
     options.token = earlier.token;
   }
   ASSIGN_OR_RETURN(const auto server, CoordinatorServer::Start(options, blobs));
-  std::cerr << absl::StrCat("listening on ", server->address().ToString(), "\nmetrics at ", server->metrics_url(), "\n");
+  std::cerr << absl::StrCat("listening on ", server->address().ToString(), "\nmetrics at ",
+                            server->metrics_url(), "\n");
   if (!server->address().IsLoopback()) {
     std::cerr << "warning: traffic is not encrypted; use this address on a trusted network only\n";
   }
-  RETURN_IF_ERROR(WriteFileAtomically(file, server->credentials().ToJson(), PendingFile::kOwnerOnly));
+  RETURN_IF_ERROR(
+      WriteFileAtomically(file, server->credentials().ToJson(), PendingFile::kOwnerOnly));
   while (true) {
     blobs.Trim();
     absl::SleepFor(absl::Hours(1));

@@ -22,7 +22,8 @@ struct ClientSizes {
 
 ClientSizes SizesOf(const Store& store) {
   std::vector<int64_t> sizes(store.clients());
-  for (int64_t client = 0; client < store.clients(); ++client) sizes[client] = store.ClientSize(client);
+  for (int64_t client = 0; client < store.clients(); ++client)
+    sizes[client] = store.ClientSize(client);
   const auto middle = sizes.begin() + store.clients() / 2;
   std::ranges::nth_element(sizes, middle);
   return {std::ranges::min(sizes), *middle, store.largest_client()};
@@ -46,9 +47,10 @@ std::string DescribeData(const Store& store) {
   const ClientSizes sizes = SizesOf(store);
   const auto labels = LabelCounts(store);
   return absl::StrCat(
-      "clients: ", store.clients(), ", with ", sizes.min, " to ", sizes.max, " examples each (median ",
-      sizes.median, ")\nexamples: ", store.train_rows().size(), " to train and ",
-      store.test_rows().size(), " to test, of shape ", ShapeText(store.example_shape()), "\nlabels: ",
+      "clients: ", store.clients(), ", with ", sizes.min, " to ", sizes.max,
+      " examples each (median ", sizes.median, ")\nexamples: ", store.train_rows().size(),
+      " to train and ", store.test_rows().size(), " to test, of shape ",
+      ShapeText(store.example_shape()), "\nlabels: ",
       labels.empty() ? absl::StrCat(store.train().targets, " a row, not classes")
                      : absl::StrCat(labels.size(), " classes, from ", labels.begin()->first, " to ",
                                     labels.rbegin()->first),
@@ -72,9 +74,10 @@ std::string DescribeDataAsJson(const Store& store) {
 }
 
 std::string DescribePlan(const pb::ModelGraph& model, const pb::EngineInfo& engine) {
-  return absl::StrCat("model: ", ParameterCount(model), " parameters, ", BytesText(StateBytes(model)),
-                      "\nmemory: about ", BytesText(engine.memory_bytes()),
-                      " a worker beyond the data, with ", engine.clients_in_flight(),
+  return absl::StrCat("model: ", ParameterCount(model), " parameters, ",
+                      BytesText(StateBytes(model)), "\nmemory: about ",
+                      BytesText(engine.memory_bytes()), " a worker beyond the data, with ",
+                      engine.clients_in_flight(),
                       engine.clients_in_flight() == 1 ? " client" : " clients", " in flight\n");
 }
 

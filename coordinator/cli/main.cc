@@ -23,29 +23,37 @@ void AddExperimentFlags(CLI::App& command, Flags& flags) {
 
 void AddEngineFlags(CLI::App& command, Flags& flags) {
   static const std::map<std::string, pb::RunOptions::Engine> kEngines{
-      {"auto", pb::RunOptions::AUTO}, {"native", pb::RunOptions::NATIVE}, {"torch", pb::RunOptions::TORCH}};
+      {"auto", pb::RunOptions::AUTO},
+      {"native", pb::RunOptions::NATIVE},
+      {"torch", pb::RunOptions::TORCH}};
   command
       .add_option_function<std::string>(
           "--engine", [&](const std::string& name) { flags.run.set_engine(kEngines.at(name)); },
           "What trains the clients; auto is native on a CPU")
       ->check(CLI::IsMember(kEngines));
   command
-      .add_option_function<int>("--stack", [&](int stack) { flags.run.set_stack(stack); },
-                                "Clients that the torch engine trains as one batched computation")
+      .add_option_function<int>(
+          "--stack", [&](int stack) { flags.run.set_stack(stack); },
+          "Clients that the torch engine trains as one batched computation")
       ->check(CLI::Range(1, kMaxStack));
 }
 
 void AddClusterFlags(CLI::App& command, Flags& flags) {
-  command.add_option("--workers", flags.cluster.workers, "Worker processes; by default one a device")
+  command
+      .add_option("--workers", flags.cluster.workers, "Worker processes; by default one a device")
       ->check(CLI::Range(1, kMaxWorkers));
-  command.add_option("--threads", flags.cluster.threads, "Threads of each worker; by default they share the cores")
+  command
+      .add_option("--threads", flags.cluster.threads,
+                  "Threads of each worker; by default they share the cores")
       ->check(CLI::Range(1, kMaxThreads));
-  command.add_option("--device", flags.cluster.device, "auto, cpu, cuda, or a list such as cuda:0,2")
+  command
+      .add_option("--device", flags.cluster.device, "auto, cpu, cuda, or a list such as cuda:0,2")
       ->capture_default_str();
 }
 
 void AddOutFlag(CLI::App& command, Flags& flags) {
-  command.add_option("--out", flags.out, "The folder for results; by default a new one in runs/")->type_name("DIR");
+  command.add_option("--out", flags.out, "The folder for results; by default a new one in runs/")
+      ->type_name("DIR");
 }
 
 absl::Status Main(int argc, char** argv) {
@@ -55,7 +63,8 @@ absl::Status Main(int argc, char** argv) {
 
   Flags flags;
   absl::Status (*chosen)(const Flags&) = nullptr;
-  const auto add = [&](CLI::App& parent, const char* name, const char* help, auto command) -> CLI::App& {
+  const auto add = [&](CLI::App& parent, const char* name, const char* help,
+                       auto command) -> CLI::App& {
     return *parent.add_subcommand(name, help)->callback([&chosen, command] { chosen = command; });
   };
   CLI::App app("fedflock: a fast, repeatable simulator of federated learning", "fedflock");
@@ -66,9 +75,11 @@ absl::Status Main(int argc, char** argv) {
   CLI::App& run = add(app, "run", "Run an experiment on this machine", RunCommand);
   CLI::App& check = add(app, "check", "Validate an experiment and print its plan", CheckCommand);
   app.add_subcommand("doctor", "Say what this build and machine can use");
-  CLI::App& data = *app.add_subcommand("data", "Work with an experiment's data")->require_subcommand(1);
+  CLI::App& data =
+      *app.add_subcommand("data", "Work with an experiment's data")->require_subcommand(1);
   CLI::App& inspect = add(data, "inspect", "Print the data's clients and sizes", InspectCommand);
-  CLI::App& coordinator = add(app, "coordinator", "Serve workers and submissions", CoordinatorCommand);
+  CLI::App& coordinator =
+      add(app, "coordinator", "Serve workers and submissions", CoordinatorCommand);
   app.add_subcommand("worker", "Train clients for a coordinator");
   CLI::App& submit = add(app, "submit", "Run an experiment on a coordinator", SubmitCommand);
 
@@ -77,8 +88,12 @@ absl::Status Main(int argc, char** argv) {
   for (CLI::App* command : {&run, &check}) AddClusterFlags(*command, flags);
   for (CLI::App* command : {&run, &check, &submit}) AddEngineFlags(*command, flags);
   inspect.add_flag("--json", flags.json, "Print JSON");
-  coordinator.add_option("--state", flags.state, "The folder for credentials and data")->type_name("DIR")->required();
-  coordinator.add_option("--listen", flags.listen, "Where to serve gRPC")->type_name("HOST:PORT")->capture_default_str();
+  coordinator.add_option("--state", flags.state, "The folder for credentials and data")
+      ->type_name("DIR")
+      ->required();
+  coordinator.add_option("--listen", flags.listen, "Where to serve gRPC")
+      ->type_name("HOST:PORT")
+      ->capture_default_str();
   for (CLI::App* command : {&run, &coordinator}) AddMetricsFlag(*command, flags.cluster.metrics);
   AddCoordinatorFlags(submit, flags.coordinator, flags.credentials);
   submit.add_flag("--wait", "Follow the run to its end; it stops if this command does")->required();

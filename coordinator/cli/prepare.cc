@@ -18,10 +18,13 @@ absl::StatusOr<Weights> StartingWeights(const pb::Experiment& experiment,
 
 absl::StatusOr<PreparedRun> Prepare(pb::Experiment experiment, const BlobStore& blobs) {
   PreparedRun run;
-  ASSIGN_OR_RETURN(const ImportedData data, ImportData(experiment.data(), experiment.seed(), blobs));
+  ASSIGN_OR_RETURN(const ImportedData data,
+                   ImportData(experiment.data(), experiment.seed(), blobs));
   ASSIGN_OR_RETURN(run.store, Store::Open(data.ref, blobs));
-  ASSIGN_OR_RETURN(run.model, PlanRun(experiment, run.store, {data.train_source, data.test_source}));
-  ASSIGN_OR_RETURN(const Weights weights, Prefixed("model.init", StartingWeights(experiment, run.model)));
+  ASSIGN_OR_RETURN(run.model,
+                   PlanRun(experiment, run.store, {data.train_source, data.test_source}));
+  ASSIGN_OR_RETURN(const Weights weights,
+                   Prefixed("model.init", StartingWeights(experiment, run.model)));
   ASSIGN_OR_RETURN(*run.submission.mutable_weights(), PutWeights(run.model, weights, blobs));
   *run.submission.mutable_store() = data.ref;
   *run.submission.mutable_experiment() = std::move(experiment);
@@ -30,10 +33,11 @@ absl::StatusOr<PreparedRun> Prepare(pb::Experiment experiment, const BlobStore& 
 
 }  // namespace
 
-absl::StatusOr<PreparedRun> PrepareRun(const ExperimentSource& source, const pb::RunOptions& options,
-                                       const BlobStore& blobs) {
+absl::StatusOr<PreparedRun> PrepareRun(const ExperimentSource& source,
+                                       const pb::RunOptions& options, const BlobStore& blobs) {
   ASSIGN_OR_RETURN(pb::Experiment experiment, LoadExperiment(source.file, source.overrides));
-  ASSIGN_OR_RETURN(PreparedRun run, Prefixed(source.file.string(), Prepare(std::move(experiment), blobs)));
+  ASSIGN_OR_RETURN(PreparedRun run,
+                   Prefixed(source.file.string(), Prepare(std::move(experiment), blobs)));
   *run.submission.mutable_options() = options;
   return run;
 }

@@ -24,7 +24,7 @@ struct PreparedRun {
 };
 
 // All of the user's files are read here, in the user's own process.
-absl::StatusOr<PreparedRun> PrepareRun(const ExperimentSource& source, const pb::RunOptions& options,
-                                       const BlobStore& blobs);
+absl::StatusOr<PreparedRun> PrepareRun(const ExperimentSource& source,
+                                       const pb::RunOptions& options, const BlobStore& blobs);
 
 }  // namespace fedflock

@@ -45,22 +45,26 @@ std::string DescribeStart(const pb::RunEvent::Started& started, const pb::Experi
     if (std::ranges::count(devices, worker.device()) == 0) devices.push_back(worker.device());
     threads.push_back(worker.threads());
   }
-  std::string text = absl::StrCat(Counted(started.workers_size(), "worker"), " on ", absl::StrJoin(devices, ", "));
+  std::string text =
+      absl::StrCat(Counted(started.workers_size(), "worker"), " on ", absl::StrJoin(devices, ", "));
   if (devices.front() == "cpu") {
     const bool alike = std::ranges::min(threads) == std::ranges::max(threads);
-    absl::StrAppend(&text, " (",
-                    alike ? Counted(threads.front(), "thread") : absl::StrJoin(threads, ", ") + " threads",
-                    alike && threads.size() > 1 ? " each)" : ")");
+    absl::StrAppend(
+        &text, " (",
+        alike ? Counted(threads.front(), "thread") : absl::StrJoin(threads, ", ") + " threads",
+        alike && threads.size() > 1 ? " each)" : ")");
   }
   absl::StrAppend(&text, ", ", started.engine().name(), " engine, ",
                   pb::Experiment::Precision_Name(experiment.precision()), "\n");
-  for (const std::string& note : started.engine().notes()) absl::StrAppend(&text, "note: ", note, "\n");
+  for (const std::string& note : started.engine().notes())
+    absl::StrAppend(&text, "note: ", note, "\n");
   return text;
 }
 
 std::string DescribeScore(const pb::RoundMetrics& round) {
   if (!round.has_test_loss()) return absl::StrFormat("train loss %.4g", round.train_loss());
-  if (std::isnan(round.test_accuracy())) return absl::StrFormat("test loss %.4g", round.test_loss());
+  if (std::isnan(round.test_accuracy()))
+    return absl::StrFormat("test loss %.4g", round.test_loss());
   return absl::StrFormat("accuracy %.2f%%", 100 * round.test_accuracy());
 }
 
@@ -86,7 +90,9 @@ void Progress::Update(const pb::RoundMetrics& round) {
       Rate(static_cast<double>(round.round()) / seconds), " rounds/s, ",
       Rate(static_cast<double>(clients_) / seconds), " clients/s, ",
       DescribeScore(on_terminal_ && last_scored_.has_test_loss() ? last_scored_ : round), ", ",
-      absl::ToInt64Seconds(left) == 0 ? "0s" : absl::FormatDuration(absl::Trunc(left, absl::Seconds(1))), " left");
+      absl::ToInt64Seconds(left) == 0 ? "0s"
+                                      : absl::FormatDuration(absl::Trunc(left, absl::Seconds(1))),
+      " left");
   if (on_terminal_) return Draw(round.round(), figures);
   std::cerr << absl::StrCat("round ", round.round(), "/", rounds_, ": ", figures, "\n");
 }
@@ -101,8 +107,9 @@ void Progress::Warn(const pb::RoundMetrics& round) {
                          absl::StrJoin(diverged.subspan(0, kMaxNamedClients), ", "),
                          diverged.size() > kMaxNamedClients ? ", ..." : "",
                          " diverged; updates that are not finite are left out");
-  std::cerr << absl::StrCat(bar_is_open_ ? kClearLine : "", "warning: round ", round.round(), ": ", what,
-                            warnings_ == kMaxWarnings ? ". Later cases are only in metrics.jsonl\n" : "\n");
+  std::cerr << absl::StrCat(
+      bar_is_open_ ? kClearLine : "", "warning: round ", round.round(), ": ", what,
+      warnings_ == kMaxWarnings ? ". Later cases are only in metrics.jsonl\n" : "\n");
   bar_is_open_ = false;
 }
 

@@ -24,8 +24,8 @@ constexpr std::string_view kModel = "model.safetensors";
 constexpr std::string_view kSummary = "summary.json";
 
 Json RowOf(const pb::RoundMetrics& round) {
-  Json row{{"round", round.round()},       {"seconds", round.seconds()},
-           {"clients", round.clients()},   {"examples", round.examples()},
+  Json row{{"round", round.round()},           {"seconds", round.seconds()},
+           {"clients", round.clients()},       {"examples", round.examples()},
            {"train_loss", round.train_loss()}, {"bytes_sent", round.bytes_sent()}};
   for (const int64_t client : round.diverged_clients()) row["diverged_clients"].push_back(client);
   if (round.has_test_loss()) row["test_loss"] = round.test_loss();
@@ -71,11 +71,13 @@ absl::StatusOr<RunFolder> RunFolder::Create(const fs::path& path, std::string_vi
   const fs::path metrics = folder.path_ / kMetrics;
   const int claim = open(metrics.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   if (claim < 0) {
-    return BadInput("--out: cannot create ", metrics.string(), ": ", std::generic_category().message(errno));
+    return BadInput("--out: cannot create ", metrics.string(), ": ",
+                    std::generic_category().message(errno));
   }
   close(claim);
   folder.metrics_.open(metrics);
-  RETURN_IF_ERROR(WriteFileAtomically(folder.path_ / kExperiment, ToYaml(run.submission.experiment())));
+  RETURN_IF_ERROR(
+      WriteFileAtomically(folder.path_ / kExperiment, ToYaml(run.submission.experiment())));
   return folder;
 }
 

@@ -19,7 +19,8 @@ class RunFolder {
   // Starts the folder at `path`, or where that is empty, a new one under runs/ named for `name`.
   // `run` must outlive the result.
   static absl::StatusOr<RunFolder> Create(const fs::path& path, std::string_view name,
-                                          const PreparedRun& run, const pb::RunEvent::Started& started);
+                                          const PreparedRun& run,
+                                          const pb::RunEvent::Started& started);
 
   absl::Status AddRound(const pb::RoundMetrics& round);
   absl::Status Finish(const pb::RunEvent::Finished& finished, std::string_view model_safetensors);

@@ -39,7 +39,8 @@ class Recorder {
       std::cerr << event.waiting() << "\n";
       return absl::OkStatus();
     }
-    if (!folder_ || !progress_) return absl::InternalError("the coordinator sent an event out of turn");
+    if (!folder_ || !progress_)
+      return absl::InternalError("the coordinator sent an event out of turn");
     if (event.has_round()) {
       last_round_ = event.round();
       RETURN_IF_ERROR(folder_->AddRound(last_round_));
@@ -74,15 +75,19 @@ class Recorder {
 
 }  // namespace
 
-absl::Status SubmitAndWait(const PreparedRun& run, const BlobStore& blobs, const SubmitTarget& target) {
-  ASSIGN_OR_RETURN(const auto client, CoordinatorClient::Connect(target.credentials, blobs, kConnectTimeout));
+absl::Status SubmitAndWait(const PreparedRun& run, const BlobStore& blobs,
+                           const SubmitTarget& target) {
+  ASSIGN_OR_RETURN(const auto client,
+                   CoordinatorClient::Connect(target.credentials, blobs, kConnectTimeout));
   Recorder recorder(run, client, target);
-  return Follow(client, run.submission, [&](const pb::RunEvent& event) { return recorder.Handle(event); });
+  return Follow(client, run.submission,
+                [&](const pb::RunEvent& event) { return recorder.Handle(event); });
 }
 
 absl::StatusOr<pb::RunEvent::Started> Rehearse(const PreparedRun& run, const BlobStore& blobs,
                                                const Credentials& credentials) {
-  ASSIGN_OR_RETURN(const auto client, CoordinatorClient::Connect(credentials, blobs, kConnectTimeout));
+  ASSIGN_OR_RETURN(const auto client,
+                   CoordinatorClient::Connect(credentials, blobs, kConnectTimeout));
   pb::RunEvent::Started started;
   RETURN_IF_ERROR(Follow(client, run.submission, [&](const pb::RunEvent& event) {
     if (event.has_started()) started = event.started();

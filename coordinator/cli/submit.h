@@ -19,7 +19,8 @@ struct SubmitTarget {
 };
 
 // Sends `run` and its blobs to a coordinator, shows its progress and writes its folder.
-absl::Status SubmitAndWait(const PreparedRun& run, const BlobStore& blobs, const SubmitTarget& target);
+absl::Status SubmitAndWait(const PreparedRun& run, const BlobStore& blobs,
+                           const SubmitTarget& target);
 
 // Has the workers prepare for `run`, which must be a dry run, and returns what they say.
 absl::StatusOr<pb::RunEvent::Started> Rehearse(const PreparedRun& run, const BlobStore& blobs,

@@ -23,7 +23,8 @@ constexpr absl::Duration kProbeTimeout = absl::Minutes(5);
 
 // Puts the program's path first in `arguments`, and returns them as C wants them.
 std::vector<char*> CommandLine(std::vector<std::string>& arguments) {
-  arguments.insert(arguments.begin(), fs::canonical("/proc/self/exe").replace_filename("fedflock-worker"));
+  arguments.insert(arguments.begin(),
+                   fs::canonical("/proc/self/exe").replace_filename("fedflock-worker"));
   std::vector<char*> pointers;
   pointers.reserve(arguments.size() + 1);
   for (std::string& argument : arguments) pointers.push_back(argument.data());
@@ -32,7 +33,8 @@ std::vector<char*> CommandLine(std::vector<std::string>& arguments) {
 }
 
 absl::Status CannotStart(const std::string& program, int error) {
-  return absl::UnavailableError(absl::StrCat("cannot start ", program, ": ", std::generic_category().message(error)));
+  return absl::UnavailableError(
+      absl::StrCat("cannot start ", program, ": ", std::generic_category().message(error)));
 }
 
 // Starts the worker program with `descriptor` as its descriptor `replaces`.
@@ -66,7 +68,8 @@ absl::StatusOr<int> CountGpus() {
   const int output = memfd_create("gpus", MFD_CLOEXEC);
   const absl::Cleanup closer = [output] { close(output); };
   ASSIGN_OR_RETURN(const pid_t child, Spawn({"count-gpus"}, output, STDOUT_FILENO));
-  for (const absl::Time deadline = absl::Now() + kProbeTimeout; waitpid(child, nullptr, WNOHANG) == 0;) {
+  for (const absl::Time deadline = absl::Now() + kProbeTimeout;
+       waitpid(child, nullptr, WNOHANG) == 0;) {
     if (absl::Now() > deadline) Kill(child);
     absl::SleepFor(absl::Milliseconds(5));
   }
@@ -85,13 +88,15 @@ WorkerProcesses::~WorkerProcesses() {
   SetInterruptCleanup(nullptr);
 }
 
-absl::Status WorkerProcesses::Start(std::vector<std::string> arguments, std::string_view credentials) {
+absl::Status WorkerProcesses::Start(std::vector<std::string> arguments,
+                                    std::string_view credentials) {
   const int secret = memfd_create("credentials", MFD_CLOEXEC);
   const absl::Cleanup closer = [secret] { close(secret); };
   if (write(secret, credentials.data(), credentials.size()) != std::ssize(credentials)) {
     return absl::ErrnoToStatus(errno, "cannot pass the credentials to a worker");
   }
-  arguments.insert(arguments.end(), {"--credentials", "/proc/self/fd/0", "--parent", absl::StrCat(getpid())});
+  arguments.insert(arguments.end(),
+                   {"--credentials", "/proc/self/fd/0", "--parent", absl::StrCat(getpid())});
   const absl::MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(const pid_t child, Spawn(std::move(arguments), secret, STDIN_FILENO));
   children_.push_back(child);
@@ -105,11 +110,13 @@ absl::Status WorkerProcesses::CheckAlive() {
     if (waitpid(child, &status, WNOHANG) == 0) continue;
     std::erase(children_, child);
     if (WIFEXITED(status)) {
-      return absl::UnavailableError(absl::StrCat("a worker exited with status ", WEXITSTATUS(status)));
+      return absl::UnavailableError(
+          absl::StrCat("a worker exited with status ", WEXITSTATUS(status)));
     }
     return absl::UnavailableError(absl::StrCat(
         "a worker was ended by signal ", WTERMSIG(status),
-        WTERMSIG(status) == SIGKILL ? ", which is also what Linux sends when memory runs out" : ""));
+        WTERMSIG(status) == SIGKILL ? ", which is also what Linux sends when memory runs out"
+                                    : ""));
   }
   return absl::OkStatus();
 }

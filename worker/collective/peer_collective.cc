@@ -29,10 +29,12 @@ class PeerCollective final : public Collective {
       return one_step ? all : all.subspan(begin, all.size() * (owner + 1) / size() - begin);
     };
     const absl::Span<int64_t> own = slice_of(rank());
-    RETURN_IF_ERROR(ForEachPeer([&](int peer) { return group_->Send(peer, BytesOf<int64_t>(slice_of(peer))); }));
+    RETURN_IF_ERROR(ForEachPeer(
+        [&](int peer) { return group_->Send(peer, BytesOf<int64_t>(slice_of(peer))); }));
     RETURN_IF_ERROR(ForEachPeer([&](int peer) { return ReceiveAndAdd(peer, own); }));
     if (!one_step) {
-      RETURN_IF_ERROR(ForEachPeer([&](int peer) { return group_->Send(peer, BytesOf<int64_t>(own)); }));
+      RETURN_IF_ERROR(
+          ForEachPeer([&](int peer) { return group_->Send(peer, BytesOf<int64_t>(own)); }));
       RETURN_IF_ERROR(ForEachPeer([&](int peer) {
         std::ranges::fill(slice_of(peer), 0);
         return ReceiveAndAdd(peer, slice_of(peer));
@@ -50,15 +52,16 @@ class PeerCollective final : public Collective {
   }
 
   absl::Status ReceiveAndAdd(int peer, absl::Span<int64_t> sums) {
-    return group_->Receive(peer, sums.size() * sizeof(int64_t), [&](size_t offset, std::string_view piece) {
-      int64_t* sum = sums.data() + offset / sizeof(int64_t);
+    return group_->Receive(peer, sums.size() * sizeof(int64_t),
+                           [&](size_t offset, std::string_view piece) {
+                             int64_t* sum = sums.data() + offset / sizeof(int64_t);
 #pragma omp simd
-      for (size_t i = 0; i < piece.size() / sizeof(int64_t); ++i) {
-        int64_t value = 0;
-        std::memcpy(&value, piece.data() + i * sizeof value, sizeof value);
-        sum[i] += value;
-      }
-    });
+                             for (size_t i = 0; i < piece.size() / sizeof(int64_t); ++i) {
+                               int64_t value = 0;
+                               std::memcpy(&value, piece.data() + i * sizeof value, sizeof value);
+                               sum[i] += value;
+                             }
+                           });
   }
 
   std::shared_ptr<PeerGroup> group_;

@@ -11,7 +11,8 @@ namespace fedflock {
 namespace {
 
 absl::Status Lost(int peer, std::string_view detail) {
-  return absl::UnavailableError(absl::StrCat("lost its connection with worker ", peer, ": ", detail));
+  return absl::UnavailableError(
+      absl::StrCat("lost its connection with worker ", peer, ": ", detail));
 }
 
 class Group final : public PeerGroup {
@@ -56,7 +57,8 @@ class Group final : public PeerGroup {
     for (size_t offset = 0; offset < size; offset += kChunkBytes) {
       ASSIGN_OR_RETURN(const std::string piece, links_[peer].inbox.Pop(kRoundTimeout));
       if (piece.size() != std::min(kChunkBytes, size - offset)) {
-        return absl::InternalError(absl::StrCat("worker ", peer, " sent a message of another size"));
+        return absl::InternalError(
+            absl::StrCat("worker ", peer, " sent a message of another size"));
       }
       use(offset, piece);
     }
@@ -106,7 +108,8 @@ class Network final : public PeerNetwork, public pb::Peer::Service {
 
   int port() const override { return rpc_.address.port; }
 
-  std::shared_ptr<PeerGroup> Join(int64_t run, int rank, absl::Span<const std::string> addresses) override {
+  std::shared_ptr<PeerGroup> Join(int64_t run, int rank,
+                                  absl::Span<const std::string> addresses) override {
     auto group = std::make_shared<Group>(run, rank, addresses, token_);
     const absl::MutexLock lock(mutex_);
     group_ = group;
@@ -115,7 +118,8 @@ class Network final : public PeerNetwork, public pb::Peer::Service {
 
   grpc::Status Send(grpc::ServerContext* context, grpc::ServerReader<pb::PeerChunk>* stream,
                     pb::PeerAck* /*ack*/) override {
-    if (const absl::Status access = Authorize(*context, token_); !access.ok()) return ToGrpc(access);
+    if (const absl::Status access = Authorize(*context, token_); !access.ok())
+      return ToGrpc(access);
     pb::PeerChunk chunk;
     if (!stream->Read(&chunk)) return grpc::Status::OK;
     const std::shared_ptr<Group> group = CurrentGroup();
@@ -143,7 +147,8 @@ class Network final : public PeerNetwork, public pb::Peer::Service {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<PeerNetwork>> PeerNetwork::Start(const std::string& host, std::string token) {
+absl::StatusOr<std::unique_ptr<PeerNetwork>> PeerNetwork::Start(const std::string& host,
+                                                                std::string token) {
   auto network = std::make_unique<Network>(std::move(token));
   RETURN_IF_ERROR(network->Listen(host));
   return network;

@@ -24,8 +24,9 @@ class PeerGroup {
   virtual absl::Status Send(int peer, std::string_view bytes) = 0;
   // Waits for the `size` bytes of the peer's next `Send`, and hands them over in pieces that are
   // multiples of 8 bytes, but for the last.
-  virtual absl::Status Receive(int peer, size_t size,
-                               absl::FunctionRef<void(size_t offset, std::string_view piece)> use) = 0;
+  virtual absl::Status Receive(
+      int peer, size_t size,
+      absl::FunctionRef<void(size_t offset, std::string_view piece)> use) = 0;
 
   // Makes all calls fail, now and later.
   virtual void Abort() = 0;
@@ -35,13 +36,15 @@ class PeerGroup {
 class PeerNetwork {
  public:
   // Listens on a free port of `host`, for callers who hold `token`.
-  static absl::StatusOr<std::unique_ptr<PeerNetwork>> Start(const std::string& host, std::string token);
+  static absl::StatusOr<std::unique_ptr<PeerNetwork>> Start(const std::string& host,
+                                                            std::string token);
   virtual ~PeerNetwork() = default;
 
   virtual int port() const = 0;
 
   // Replaces the last group. Every rank must have joined before any sends.
-  virtual std::shared_ptr<PeerGroup> Join(int64_t run, int rank, absl::Span<const std::string> addresses) = 0;
+  virtual std::shared_ptr<PeerGroup> Join(int64_t run, int rank,
+                                          absl::Span<const std::string> addresses) = 0;
 };
 
 }  // namespace fedflock

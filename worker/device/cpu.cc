@@ -38,11 +38,12 @@ void PrepareComputeThread() {
 }
 
 bool CpuHasBf16() { return Has(dnnl_cpu_isa_avx512_core_bf16); }
+bool CpuHasAmx() { return Has(dnnl_cpu_isa_avx512_core_amx); }
 
 std::string DescribeCpu() {
   const int64_t target = hwy::DispatchedTarget();
   return absl::StrCat(target <= HWY_AVX3 ? "AVX-512" : hwy::TargetName(target),
-                      Has(dnnl_cpu_isa_avx512_core_amx) ? ", AMX" : "",
+                      CpuHasAmx() ? ", AMX" : "",
                       CpuHasBf16() ? ", bf16 in hardware" : ", no bf16 in hardware");
 }
 

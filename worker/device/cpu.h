@@ -12,6 +12,7 @@ void PrepareComputeThread();
 
 // Whether this CPU multiplies bf16 in hardware.
 bool CpuHasBf16();
+bool CpuHasAmx();
 
 // Such as "AVX-512, bf16".
 std::string DescribeCpu();

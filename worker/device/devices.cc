@@ -33,7 +33,8 @@ std::string DescribeMachine() {
       "fedflock ", Version(), ", with LibTorch " TORCH_VERSION " and oneDNN ", onednn.major, ".",
       onednn.minor, ".", onednn.patch, "\ncpu: ", UsableCores(), " usable cores, ",
       BytesText(UsableMemoryBytes()), ", ", DescribeCpu(), "; native and torch engines\n");
-  for (int gpu = 0; gpu < CountGpus(); ++gpu) absl::StrAppend(&text, "cuda:", gpu, ": torch engine\n");
+  for (int gpu = 0; gpu < CountGpus(); ++gpu)
+    absl::StrAppend(&text, "cuda:", gpu, ": torch engine\n");
   if (CountGpus() == 0) absl::StrAppend(&text, "cuda: not usable: ", NoGpuReason(), "\n");
   absl::StrAppend(&text, "cache: ", CacheFolder().string(), "\n");
   return text;

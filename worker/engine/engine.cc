@@ -26,7 +26,8 @@ int64_t ClientBytes(const Job& job) {
   int64_t values = ElementCount(job.model.input_shape());
   for (const pb::Node& node : job.model.train().nodes()) values += ElementCount(node.shape());
   const int moments = Optimizer(job.experiment.client().optimizer()).rule().moments();
-  return (4 + moments) * StateBytes(job.model) + 2 * values * job.LargestBatch() * int64_t{sizeof(float)};
+  return (4 + moments) * StateBytes(job.model) +
+         2 * values * job.LargestBatch() * int64_t{sizeof(float)};
 }
 
 }  // namespace
@@ -45,7 +46,8 @@ absl::StatusOr<std::unique_ptr<Engine>> MakeEngine(const Job& job, const pb::Run
   info.set_clients_in_flight(static_cast<int>(in_flight));
   info.set_memory_bytes(in_flight * ClientBytes(job) + 4 * StateBytes(job.model));
   if (job.experiment.precision() == pb::Experiment::bf16 && device.is_cpu() && !CpuHasBf16()) {
-    info.add_notes("this CPU has no bf16 arithmetic, so operands are rounded to bf16 and multiplied in fp32");
+    info.add_notes(
+        "this CPU has no bf16 arithmetic, so operands are rounded to bf16 and multiplied in fp32");
   }
 
   info.set_name("torch");
@@ -56,7 +58,8 @@ absl::StatusOr<std::unique_ptr<Engine>> MakeEngine(const Job& job, const pb::Run
       info.set_name("native");
       return MakeThreadedEngine(job, *std::move(native), pool);
     }
-    const std::string why = absl::StrCat("the native engine cannot run ", native.status().message());
+    const std::string why =
+        absl::StrCat("the native engine cannot run ", native.status().message());
     if (options.engine() == pb::RunOptions::NATIVE) return BadInput("--engine native: ", why);
     info.add_notes(absl::StrCat(why, ", so the torch engine is used"));
   }

@@ -46,7 +46,8 @@ class Engine {
 
   // Returns, for each test batch from `first` up to `end`, the sums of its losses and of its
   // correct answers, as doubles of the shape [batches, 2].
-  virtual absl::StatusOr<at::Tensor> Evaluate(const ModelState& state, int64_t first, int64_t end) = 0;
+  virtual absl::StatusOr<at::Tensor> Evaluate(const ModelState& state, int64_t first,
+                                              int64_t end) = 0;
 };
 
 // Chooses the engine for `options` and `device`, and says in `info` what it chose.

@@ -38,16 +38,21 @@ class ClientBatches {
   // Counted from 1.
   int64_t step() const { return step_; }
   int64_t steps() const { return steps_; }
-  absl::Span<const int32_t> rows() const { return absl::MakeSpan(order_).subspan(position_, batch_size_); }
+  absl::Span<const int32_t> rows() const {
+    return absl::MakeSpan(order_).subspan(position_, batch_size_);
+  }
   // Those of the next batch, where this epoch has one.
   absl::Span<const int32_t> upcoming_rows() const {
     return absl::MakeSpan(order_).subspan(position_ + rows().size(), batch_size_);
   }
   // This batch's part of the client's rows.
-  float share() const { return static_cast<float>(rows().size()) / static_cast<float>(order_.size()); }
+  float share() const {
+    return static_cast<float>(rows().size()) / static_cast<float>(order_.size());
+  }
   // The key of the dropout mask at node number `node` of the graph.
   uint64_t DropoutKey(int64_t node) const {
-    return RandomStream(job_.experiment.seed(), Purpose::kDropout, {round_, client_, step_, node}).Bits();
+    return RandomStream(job_.experiment.seed(), Purpose::kDropout, {round_, client_, step_, node})
+        .Bits();
   }
 
  private:

@@ -29,7 +29,8 @@ class Network {
 
   // Adds `scale` times the mean gradient of the batch to `target`, updates the buffers of `state`,
   // and returns the sum of the losses. `target` may be the weights themselves if `CanStepInPlace`.
-  virtual double AddGradient(const ClientBatches& batch, HostState state, float scale, float* target) = 0;
+  virtual double AddGradient(const ClientBatches& batch, HostState state, float scale,
+                             float* target) = 0;
   virtual bool CanStepInPlace(int64_t rows) const = 0;
 
   virtual Score Evaluate(absl::Span<const int32_t> test_rows, HostState state) = 0;

@@ -35,7 +35,8 @@ class Trainer {
     std::copy_n(start.integers, layout_.integer_size(), state.integers);
     const UpdateRule& rule = optimizer_.rule();
     if (rule.moments() > 0) first_moment_.assign(layout_.parameter_size(), 0);
-    if (rule.moments() > 1) second_moment_.assign(layout_.parameter_size(), rule.initial_second_moment);
+    if (rule.moments() > 1)
+      second_moment_.assign(layout_.parameter_size(), rule.initial_second_moment);
 
     double loss = 0;
     for (batches_.Start(request.round, request.clients[position]); batches_.Next();) {
@@ -83,7 +84,11 @@ class Trainer {
 class ThreadedEngine final : public Engine {
  public:
   ThreadedEngine(const Job& job, NetworkSource source, ThreadPool& pool)
-      : job_(job), source_(std::move(source)), pool_(pool), trainers_(pool.size()), scorers_(pool.size()) {}
+      : job_(job),
+        source_(std::move(source)),
+        pool_(pool),
+        trainers_(pool.size()),
+        scorers_(pool.size()) {}
 
   const StateLayout& layout() const override { return source_.layout; }
 
@@ -93,17 +98,20 @@ class ThreadedEngine final : public Engine {
       if (request.cancelled) return;
       // Made by the thread that uses it, so that its memory is near, and only if it is needed.
       if (!trainers_[thread]) trainers_[thread] = std::make_unique<Trainer>(job_, source_);
-      losses.data_ptr<double>()[position] = trainers_[thread]->Train(request, position, thread, sink);
+      losses.data_ptr<double>()[position] =
+          trainers_[thread]->Train(request, position, thread, sink);
     }));
     if (request.cancelled) return absl::CancelledError("the run was cancelled");
     return losses;
   }
 
-  absl::StatusOr<at::Tensor> Evaluate(const ModelState& state, int64_t first, int64_t end) override {
+  absl::StatusOr<at::Tensor> Evaluate(const ModelState& state, int64_t first,
+                                      int64_t end) override {
     const at::Tensor scores = at::zeros({end - first, 2}, at::kDouble);
     RETURN_IF_ERROR(pool_.ForEach(end - first, [&](int thread, int64_t index) {
       if (!scorers_[thread]) scorers_[thread] = source_.make(Mode::kEvaluate, layout());
-      const Score score = scorers_[thread]->Evaluate(job_.TestBatch(first + index), PointersOf(state));
+      const Score score =
+          scorers_[thread]->Evaluate(job_.TestBatch(first + index), PointersOf(state));
       scores.data_ptr<double>()[2 * index] = score.loss;
       scores.data_ptr<double>()[2 * index + 1] = score.correct;
     }));

@@ -70,9 +70,11 @@ class Aggregator : public ResultSink {
 };
 
 // For a model in host memory, with the threads of `pool`.
-std::unique_ptr<Aggregator> MakeHostAggregator(const AggregatorOptions& options, ModelState start, ThreadPool& pool);
+std::unique_ptr<Aggregator> MakeHostAggregator(const AggregatorOptions& options, ModelState start,
+                                               ThreadPool& pool);
 
 // For a model on any device. It reads from the device only once a round, at the end of `Finish`.
-std::unique_ptr<Aggregator> MakeTensorAggregator(const AggregatorOptions& options, ModelState start);
+std::unique_ptr<Aggregator> MakeTensorAggregator(const AggregatorOptions& options,
+                                                 ModelState start);
 
 }  // namespace fedflock

@@ -47,7 +47,8 @@ FederatedWorker::FederatedWorker(const Job& job, Engine& engine, Collective& col
   aggregator_ = device.is_cpu() ? MakeHostAggregator(options, std::move(model), pool)
                                 : MakeTensorAggregator(options, std::move(model));
   for (const TensorValues& tensor : start) {
-    magnitudes_.push_back(FlatKernels::Get().LargestChange(tensor.floats.data(), nullptr, std::ssize(tensor.floats)));
+    magnitudes_.push_back(
+        FlatKernels::Get().LargestChange(tensor.floats.data(), nullptr, std::ssize(tensor.floats)));
   }
 }
 
@@ -65,19 +66,23 @@ absl::StatusOr<pb::Report::Round> FederatedWorker::RunRound(const pb::Command::R
   if (outcome.stepped) ++server_steps_;
   magnitudes_ = outcome.magnitudes;
   if (!std::ranges::all_of(magnitudes_, [](float value) { return std::isfinite(value); })) {
-    return absl::AbortedError("the model diverged: the server step left weights that are not finite. "
-                              "Lower `federated.server_optimizer.lr`");
+    return absl::AbortedError(
+        "the model diverged: the server step left weights that are not finite. "
+        "Lower `federated.server_optimizer.lr`");
   }
-  for (const int64_t position : outcome.diverged) report.add_diverged_clients(round.clients()[static_cast<int>(position)]);
+  for (const int64_t position : outcome.diverged)
+    report.add_diverged_clients(round.clients()[static_cast<int>(position)]);
   report.set_checksum(outcome.checksum);
   RETURN_IF_ERROR(Evaluate(round, report));
   return report;
 }
 
-SumPlan FederatedWorker::PlanSum(const pb::Command::Round& round, absl::Span<const int> coarsenings) const {
+SumPlan FederatedWorker::PlanSum(const pb::Command::Round& round,
+                                 absl::Span<const int> coarsenings) const {
   SumPlan plan;
   for (const int64_t client : round.clients()) {
-    plan.weights.push_back(ClientWeight(job_.experiment.federated(), job_.store.ClientSize(client)));
+    plan.weights.push_back(
+        ClientWeight(job_.experiment.federated(), job_.store.ClientSize(client)));
   }
   const int weight_bits = std::bit_width(static_cast<uint64_t>(round.planned_weight()));
   for (size_t tensor = 0; tensor < magnitudes_.size(); ++tensor) {
@@ -89,21 +94,25 @@ SumPlan FederatedWorker::PlanSum(const pb::Command::Round& round, absl::Span<con
   return plan;
 }
 
-absl::StatusOr<StepOutcome> FederatedWorker::Attempt(const pb::Command::Round& round, const SumPlan& plan,
+absl::StatusOr<StepOutcome> FederatedWorker::Attempt(const pb::Command::Round& round,
+                                                     const SumPlan& plan,
                                                      const std::atomic<bool>& cancelled,
                                                      pb::Report::Round& report) {
   Stopwatch watch;
   aggregator_->Begin(plan);
   ASSIGN_OR_RETURN(at::Tensor losses,
-                   engine_.Train({round.round(), round.clients(), aggregator_->model(), round.client_lr_factor(), cancelled},
+                   engine_.Train({round.round(), round.clients(), aggregator_->model(),
+                                  round.client_lr_factor(), cancelled},
                                  *aggregator_));
   losses = losses.cpu();
-  report.mutable_losses()->Assign(losses.const_data_ptr<double>(), losses.const_data_ptr<double>() + losses.numel());
+  report.mutable_losses()->Assign(losses.const_data_ptr<double>(),
+                                  losses.const_data_ptr<double>() + losses.numel());
   report.set_train_seconds(report.train_seconds() + watch.Lap());
 
   ASSIGN_OR_RETURN(const at::Tensor sum, aggregator_->LocalSum());
   RETURN_IF_ERROR(collective_.AllReduce(sum));
-  auto outcome = aggregator_->Finish(server_optimizer_.SizeOf(server_steps_ + 1, round.server_lr_factor()));
+  auto outcome =
+      aggregator_->Finish(server_optimizer_.SizeOf(server_steps_ + 1, round.server_lr_factor()));
   report.set_aggregate_seconds(report.aggregate_seconds() + watch.Lap());
   return outcome;
 }
@@ -111,8 +120,9 @@ absl::StatusOr<StepOutcome> FederatedWorker::Attempt(const pb::Command::Round& r
 absl::Status FederatedWorker::Evaluate(const pb::Command::Round& round, pb::Report::Round& report) {
   if (round.first_test_batch() == round.end_test_batch()) return absl::OkStatus();
   Stopwatch watch;
-  ASSIGN_OR_RETURN(at::Tensor scores,
-                   engine_.Evaluate(aggregator_->model(), round.first_test_batch(), round.end_test_batch()));
+  ASSIGN_OR_RETURN(
+      at::Tensor scores,
+      engine_.Evaluate(aggregator_->model(), round.first_test_batch(), round.end_test_batch()));
   scores = scores.cpu();
   for (int64_t batch = 0; batch < scores.size(0); ++batch) {
     report.add_test_losses(scores.const_data_ptr<double>()[2 * batch]);

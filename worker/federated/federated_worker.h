@@ -29,7 +29,8 @@ class FederatedWorker {
  private:
   SumPlan PlanSum(const pb::Command::Round& round, absl::Span<const int> coarsenings) const;
   absl::StatusOr<StepOutcome> Attempt(const pb::Command::Round& round, const SumPlan& plan,
-                                      const std::atomic<bool>& cancelled, pb::Report::Round& report);
+                                      const std::atomic<bool>& cancelled,
+                                      pb::Report::Round& report);
   absl::Status Evaluate(const pb::Command::Round& round, pb::Report::Round& report);
 
   const Job& job_;

@@ -42,7 +42,8 @@ class HostAggregator final : public Aggregator {
     for (size_t tensor = 0; tensor < places_.size(); ++tensor) {
       const TensorPlace& place = places_[tensor];
       for (int64_t done = 0; !place.is_integer() && done < place.extent; done += kChunkFloats) {
-        chunks_.push_back({tensor, place.offset + done, std::min(kChunkFloats, place.extent - done)});
+        chunks_.push_back(
+            {tensor, place.offset + done, std::min(kChunkFloats, place.extent - done)});
       }
     }
     partials_[0].sums.resize(fields_.size);
@@ -70,12 +71,14 @@ class HostAggregator final : public Aggregator {
     for (Partial& partial : absl::MakeSpan(partials_).subspan(1)) {
       if (partial.sums.empty()) continue;
       int64_t* other = others.emplace_back(partial.sums.data());
-      kernels_.MoveSums(other + fields_.weight, total + fields_.weight, fields_.integers - fields_.weight);
+      kernels_.MoveSums(other + fields_.weight, total + fields_.weight,
+                        fields_.integers - fields_.weight);
       KeepMaxima(other + fields_.own_integers, total + fields_.own_integers);
     }
     if (!others.empty()) {
       RETURN_IF_ERROR(ForEachChunk([&](size_t /*index*/, const Chunk& chunk) {
-        for (int64_t* other : others) kernels_.MoveSums(other + chunk.offset, total + chunk.offset, chunk.size);
+        for (int64_t* other : others)
+          kernels_.MoveSums(other + chunk.offset, total + chunk.offset, chunk.size);
       }));
     }
     return at::from_blob(total, {fields_.size}, at::kLong);
@@ -103,7 +106,9 @@ class HostAggregator final : public Aggregator {
       if (outcome.stepped) StepChunk(chunk, total, size);
       const float* values = floats_ + chunk.offset;
       magnitudes[index] = kernels_.LargestChange(values, nullptr, chunk.size);
-      if (options_.ranks > 1) checksums[index] = absl::ComputeCrc32c(BytesOf<float>({values, static_cast<size_t>(chunk.size)}));
+      if (options_.ranks > 1)
+        checksums[index] =
+            absl::ComputeCrc32c(BytesOf<float>({values, static_cast<size_t>(chunk.size)}));
     }));
     for (size_t index = 0; index < chunks_.size(); ++index) {
       float& largest = outcome.magnitudes[chunks_[index].tensor];
@@ -124,11 +129,13 @@ class HostAggregator final : public Aggregator {
   void ClearFields(Partial& partial) const {
     if (partial.sums.empty()) return;
     std::fill(partial.sums.begin() + fields_.weight, partial.sums.end(), 0);
-    std::fill_n(partial.sums.begin() + fields_.own_integers, options_.layout.integer_size(), INT64_MIN);
+    std::fill_n(partial.sums.begin() + fields_.own_integers, options_.layout.integer_size(),
+                INT64_MIN);
   }
 
   void KeepMaxima(const int64_t* values, int64_t* maxima) const {
-    for (int64_t i = 0; i < options_.layout.integer_size(); ++i) maxima[i] = std::max(maxima[i], values[i]);
+    for (int64_t i = 0; i < options_.layout.integer_size(); ++i)
+      maxima[i] = std::max(maxima[i], values[i]);
   }
 
   const float* BaseOf(const TensorPlace& place) const {
@@ -141,7 +148,8 @@ class HostAggregator final : public Aggregator {
     for (int64_t tensor = 0; tensor < std::ssize(places_); ++tensor) {
       const TensorPlace& place = places_[tensor];
       if (place.is_integer()) continue;
-      const float largest = kernels_.LargestChange(floats + place.offset, BaseOf(place), place.extent);
+      const float largest =
+          kernels_.LargestChange(floats + place.offset, BaseOf(place), place.extent);
       if (!std::isfinite(largest)) {
         diverged_[position] = 1;
         return;
@@ -161,8 +169,9 @@ class HostAggregator final : public Aggregator {
     for (size_t tensor = 0; tensor < places_.size(); ++tensor) {
       const TensorPlace& place = places_[tensor];
       if (place.is_integer()) continue;
-      kernels_.AddRounded(floats + place.offset, BaseOf(place), plan_.scales[tensor] * static_cast<double>(weight),
-                          sums + place.offset, place.extent);
+      kernels_.AddRounded(floats + place.offset, BaseOf(place),
+                          plan_.scales[tensor] * static_cast<double>(weight), sums + place.offset,
+                          place.extent);
     }
     sums[fields_.weight] += weight;
     KeepMaxima(integers, sums + fields_.own_integers);
@@ -172,19 +181,24 @@ class HostAggregator final : public Aggregator {
     const int64_t count = options_.layout.integer_size();
     auto* integers = model_.integers.data_ptr<int64_t>();
     std::fill_n(integers, count, INT64_MIN);
-    for (int rank = 0; rank < options_.ranks; ++rank) KeepMaxima(total + fields_.integers + rank * count, integers);
+    for (int rank = 0; rank < options_.ranks; ++rank)
+      KeepMaxima(total + fields_.integers + rank * count, integers);
   }
 
   void StepChunk(const Chunk& chunk, int64_t* total, StepSize<float> size) {
     const TensorPlace& place = places_[chunk.tensor];
-    const double to_mean = 1 / (plan_.scales[chunk.tensor] * static_cast<double>(total[fields_.weight]));
+    const double to_mean =
+        1 / (plan_.scales[chunk.tensor] * static_cast<double>(total[fields_.weight]));
     float* values = floats_ + chunk.offset;
     if (place.role == pb::StateTensor::FLOAT_BUFFER) {
       return kernels_.TakeSums(total + chunk.offset, to_mean, values, chunk.size);
     }
     std::array<float, kChunkFloats> gradient;
-    kernels_.TakeSums(total + chunk.offset, options_.sums_gradients ? to_mean : -to_mean, gradient.data(), chunk.size);
-    const auto at_chunk = [&](FloatBuffer& moment) { return moment.empty() ? nullptr : &moment[chunk.offset]; };
+    kernels_.TakeSums(total + chunk.offset, options_.sums_gradients ? to_mean : -to_mean,
+                      gradient.data(), chunk.size);
+    const auto at_chunk = [&](FloatBuffer& moment) {
+      return moment.empty() ? nullptr : &moment[chunk.offset];
+    };
     kernels_.Step(options_.server_rule, size, gradient.data(), values, at_chunk(first_moment_),
                   at_chunk(second_moment_), chunk.size);
   }
@@ -213,7 +227,8 @@ class HostAggregator final : public Aggregator {
 
 }  // namespace
 
-std::unique_ptr<Aggregator> MakeHostAggregator(const AggregatorOptions& options, ModelState start, ThreadPool& pool) {
+std::unique_ptr<Aggregator> MakeHostAggregator(const AggregatorOptions& options, ModelState start,
+                                               ThreadPool& pool) {
   return std::make_unique<HostAggregator>(options, std::move(start), pool);
 }
 

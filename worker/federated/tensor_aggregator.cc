@@ -32,13 +32,16 @@ class TensorAggregator final : public Aggregator {
     const UpdateRule& rule = options.server_rule;
     const int64_t parameters = layout_.parameter_size();
     if (rule.moments() > 0) first_moment_ = model_.floats.new_zeros({parameters});
-    if (rule.moments() > 1) second_moment_ = model_.floats.new_full({parameters}, rule.initial_second_moment);
+    if (rule.moments() > 1)
+      second_moment_ = model_.floats.new_full({parameters}, rule.initial_second_moment);
   }
 
   const ModelState& model() const override { return model_; }
 
   void Begin(const SumPlan& plan) override {
-    const auto upload = [&](const auto& values) { return at::tensor(c10::ArrayRef(values)).to(sums_.device()); };
+    const auto upload = [&](const auto& values) {
+      return at::tensor(c10::ArrayRef(values)).to(sums_.device());
+    };
     weights_ = upload(plan.weights);
     scales_ = upload(plan.scales).index_select(0, tensor_of_value_);
     bounds_ = upload(plan.bounds).index_select(0, tensor_of_value_);
@@ -64,8 +67,8 @@ class TensorAggregator final : public Aggregator {
     const at::Tensor stepped = (sums_[fields_.weight] > 0) & (overflows.sum() == 0);
     StepIf(stepped, size);
 
-    std::vector<at::Tensor> figures{stepped, model_.floats.view(at::kInt).sum() & int64_t{UINT32_MAX},
-                                    overflows, diverged_};
+    std::vector<at::Tensor> figures{
+        stepped, model_.floats.view(at::kInt).sum() & int64_t{UINT32_MAX}, overflows, diverged_};
     for (const TensorPlace& place : layout_.places()) {
       figures.push_back(place.is_integer() ? sums_.new_zeros({}) : model_.View(place).abs().max());
     }
@@ -85,7 +88,9 @@ class TensorAggregator final : public Aggregator {
 
  private:
   int64_t tensors() const { return std::ssize(layout_.places()); }
-  at::Tensor OwnIntegers() const { return sums_.narrow(0, fields_.own_integers, layout_.integer_size()); }
+  at::Tensor OwnIntegers() const {
+    return sums_.narrow(0, fields_.own_integers, layout_.integer_size());
+  }
 
   void AddRows(const at::Tensor& positions, const at::Tensor& floats, const at::Tensor& integers) {
     const at::Tensor finite = floats.isfinite().all(1);
@@ -107,13 +112,17 @@ class TensorAggregator final : public Aggregator {
   void StepIf(const at::Tensor& wanted, StepSize<float> size) {
     const int64_t parameters = layout_.parameter_size();
     const at::Tensor means =
-        (sums_.narrow(0, 0, layout_.float_size()) * (scales_ * sums_[fields_.weight]).reciprocal()).to(at::kFloat);
+        (sums_.narrow(0, 0, layout_.float_size()) * (scales_ * sums_[fields_.weight]).reciprocal())
+            .to(at::kFloat);
     const at::Tensor gradient = means.narrow(0, 0, parameters);
-    const auto copy_of = [](const at::Tensor& tensor) { return tensor.defined() ? tensor.clone() : tensor; };
+    const auto copy_of = [](const at::Tensor& tensor) {
+      return tensor.defined() ? tensor.clone() : tensor;
+    };
     const at::Tensor weights = model_.floats.narrow(0, 0, parameters).clone();
     const at::Tensor first = copy_of(first_moment_);
     const at::Tensor second = copy_of(second_moment_);
-    StepTensors(options_.server_rule, {means.new_full({}, size.rate), means.new_full({}, size.root_scale)},
+    StepTensors(options_.server_rule,
+                {means.new_full({}, size.rate), means.new_full({}, size.root_scale)},
                 options_.sums_gradients ? gradient : -gradient, weights, first, second);
 
     const auto keep = [&](const at::Tensor& target, const at::Tensor& value) {
@@ -144,7 +153,8 @@ class TensorAggregator final : public Aggregator {
 
 }  // namespace
 
-std::unique_ptr<Aggregator> MakeTensorAggregator(const AggregatorOptions& options, ModelState start) {
+std::unique_ptr<Aggregator> MakeTensorAggregator(const AggregatorOptions& options,
+                                                 ModelState start) {
   return std::make_unique<TensorAggregator>(options, std::move(start));
 }
 

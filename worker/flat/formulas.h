@@ -45,7 +45,8 @@ void Descend(const UpdateRule& rule, const StepSize<Scalar>& size, V gradient, V
   using enum UpdateRule::Kind;
   using std::sqrt;
   // Scalars skip the test, which would stop a loop from being vectorised.
-  if (std::is_scalar_v<V> || rule.weight_decay != 0) gradient = gradient + weight * rule.weight_decay;
+  if (std::is_scalar_v<V> || rule.weight_decay != 0)
+    gradient = gradient + weight * rule.weight_decay;
   if constexpr (kKind == kSgd) {
     weight -= gradient * size.rate;
   } else if constexpr (kKind == kMomentum || kKind == kNesterov) {

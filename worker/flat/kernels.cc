@@ -32,7 +32,8 @@ struct StepLoop {
     const StepLoop loop = *this;
 #pragma omp simd
     for (int64_t i = 0; i < loop.count; ++i) {
-      Descend<kKind>(loop.rule, loop.size, loop.gradient[i], loop.weights[i], loop.first[i], loop.second[i]);
+      Descend<kKind>(loop.rule, loop.size, loop.gradient[i], loop.weights[i], loop.first[i],
+                     loop.second[i]);
       loop.gradient[i] = 0;
     }
   }
@@ -48,8 +49,9 @@ class Kernels final : public FlatKernels {
  public:
   void Step(const UpdateRule& rule, StepSize<float> size, float* gradient, float* weights,
             float* first, float* second, int64_t count) const override {
-    WithKind(rule.kind, StepLoop{rule, size, gradient, weights, rule.moments() > 0 ? first : weights,
-                                 rule.moments() > 1 ? second : weights, count});
+    WithKind(rule.kind,
+             StepLoop{rule, size, gradient, weights, rule.moments() > 0 ? first : weights,
+                      rule.moments() > 1 ? second : weights, count});
   }
 
   float LargestChange(const float* values, const float* base, int64_t count) const override {

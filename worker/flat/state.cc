@@ -60,8 +60,9 @@ at::Tensor ViewIn(const at::Tensor& flat, const TensorPlace& place) {
   return flat.as_strided(sizes, strides, flat.storage_offset() + place.offset);
 }
 
-void StepTensors(const UpdateRule& rule, const StepSize<at::Tensor>& size, const at::Tensor& gradient,
-                 at::Tensor weights, at::Tensor first, at::Tensor second) {
+void StepTensors(const UpdateRule& rule, const StepSize<at::Tensor>& size,
+                 const at::Tensor& gradient, at::Tensor weights, at::Tensor first,
+                 at::Tensor second) {
   WithKind(rule.kind, [&]<UpdateRule::Kind kKind>() {
     Descend<kKind>(rule, size, gradient, weights, first, second);
   });

@@ -26,7 +26,8 @@ struct ModelState {
 at::Tensor ViewIn(const at::Tensor& flat, const TensorPlace& place);
 
 // One step of `Descend` on any device. Moments that the rule does not keep may be undefined.
-void StepTensors(const UpdateRule& rule, const StepSize<at::Tensor>& size, const at::Tensor& gradient,
-                 at::Tensor weights, at::Tensor first, at::Tensor second);
+void StepTensors(const UpdateRule& rule, const StepSize<at::Tensor>& size,
+                 const at::Tensor& gradient, at::Tensor weights, at::Tensor first,
+                 at::Tensor second);
 
 }  // namespace fedflock

@@ -23,20 +23,25 @@ const dnnl::engine& Cpu() {
   return kEngine;
 }
 
-memory::dims Dims(Extent extent, int64_t less = 0) { return {extent.height - less, extent.width - less}; }
+memory::dims Dims(Extent extent, int64_t less = 0) {
+  return {extent.height - less, extent.width - less};
+}
 
 // A primitive with its arguments. Their data is set before each run.
 class Call {
  public:
   Call() = default;
   template <typename Description>
-  Call(const Description& description, std::initializer_list<int> arguments) : primitive_(description.get()) {
+  Call(const Description& description, std::initializer_list<int> arguments)
+      : primitive_(description.get()) {
     for (const int argument : arguments) {
-      arguments_[argument] = memory(description.query_md(dnnl::query::exec_arg_md, argument), Cpu(), nullptr);
+      arguments_[argument] =
+          memory(description.query_md(dnnl::query::exec_arg_md, argument), Cpu(), nullptr);
     }
   }
 
-  void Run(const dnnl::stream& stream, std::initializer_list<std::pair<int, const void*>> data) const {
+  void Run(const dnnl::stream& stream,
+           std::initializer_list<std::pair<int, const void*>> data) const {
     for (const auto& [argument, address] : data) {
       if (address != nullptr) arguments_.at(argument).set_data_handle(const_cast<void*>(address));
     }
@@ -64,31 +69,40 @@ class DnnlConvolution final : public Layer {
     for (int64_t row = 0; row < pass.rows; row += kMaxRows) {
       Plan& plan = PlanFor(std::min(kMaxRows, pass.rows - row));
       plan.pack.Run(stream_, {{DNNL_ARG_FROM, pass.weight}, {DNNL_ARG_TO, packed_.data()}});
-      plan.forward.Run(stream_, {{DNNL_ARG_SRC, Input(x, row)}, {DNNL_ARG_WEIGHTS, packed_.data()},
-                                 {DNNL_ARG_BIAS, pass.bias == nullptr ? zero_bias_.data() : pass.bias},
-                                 {DNNL_ARG_DST, y + row * spec_.out.size()}});
+      plan.forward.Run(stream_,
+                       {{DNNL_ARG_SRC, Input(x, row)},
+                        {DNNL_ARG_WEIGHTS, packed_.data()},
+                        {DNNL_ARG_BIAS, pass.bias == nullptr ? zero_bias_.data() : pass.bias},
+                        {DNNL_ARG_DST, y + row * spec_.out.size()}});
     }
   }
 
-  void Backward(const Pass& pass, const float* x, const float* /*y*/, float* dy, float* dx) override {
+  void Backward(const Pass& pass, const float* x, const float* /*y*/, float* dy,
+                float* dx) override {
     AddBiasGradient(spec_, pass, dy);
     // All of dx comes first, since the weights' target may be the weights.
     if (dx != nullptr) {
-      ForEachPart(pass, dy, /*converted=*/false, [&](const Plan& plan, int64_t row, const void* part) {
-        plan.pack_for_data.Run(stream_, {{DNNL_ARG_FROM, pass.weight}, {DNNL_ARG_TO, packed_.data()}});
-        plan.data.Run(stream_, {{DNNL_ARG_DIFF_DST, part}, {DNNL_ARG_WEIGHTS, packed_.data()},
-                                {DNNL_ARG_DIFF_SRC, dx + row * spec_.in.size()}});
-      });
+      ForEachPart(pass, dy, /*converted=*/false,
+                  [&](const Plan& plan, int64_t row, const void* part) {
+                    plan.pack_for_data.Run(
+                        stream_, {{DNNL_ARG_FROM, pass.weight}, {DNNL_ARG_TO, packed_.data()}});
+                    plan.data.Run(stream_, {{DNNL_ARG_DIFF_DST, part},
+                                            {DNNL_ARG_WEIGHTS, packed_.data()},
+                                            {DNNL_ARG_DIFF_SRC, dx + row * spec_.in.size()}});
+                  });
     }
-    ForEachPart(pass, dy, dx != nullptr && pass.rows <= kMaxRows, [&](const Plan& plan, int64_t row, const void* part) {
-      plan.weights.Run(stream_, {{DNNL_ARG_SRC, Input(x, row)}, {DNNL_ARG_DIFF_DST, part},
-                                 {DNNL_ARG_DIFF_WEIGHTS, packed_.data()}});
-      plan.unpack.Run(stream_, {{DNNL_ARG_FROM, packed_.data()}, {DNNL_ARG_TO, pass.scratch}});
-      AddColumnSums(pass.scratch, 1, scratch_floats(), pass.scale, pass.weight_target);
-    });
+    ForEachPart(pass, dy, dx != nullptr && pass.rows <= kMaxRows,
+                [&](const Plan& plan, int64_t row, const void* part) {
+                  plan.weights.Run(stream_, {{DNNL_ARG_SRC, Input(x, row)},
+                                             {DNNL_ARG_DIFF_DST, part},
+                                             {DNNL_ARG_DIFF_WEIGHTS, packed_.data()}});
+                  plan.unpack.Run(stream_,
+                                  {{DNNL_ARG_FROM, packed_.data()}, {DNNL_ARG_TO, pass.scratch}});
+                  AddColumnSums(pass.scratch, 1, scratch_floats(), pass.scale, pass.weight_target);
+                });
   }
 
-  int64_t scratch_floats() const override { return spec_.taps() * spec_.weight_stride(); }
+  int64_t scratch_floats() const override { return spec_.weight_size(); }
 
  private:
   struct Plan {
@@ -121,9 +135,15 @@ class DnnlConvolution final : public Layer {
   }
 
   static memory::desc Images(int64_t rows, const Geometry& geometry, Type type) {
-    return {{rows, geometry.channels, geometry.image.height, geometry.image.width}, type, Tag::nhwc};
+    return {
+        {rows, geometry.channels, geometry.image.height, geometry.image.width}, type, Tag::nhwc};
   }
-  memory::desc Weight(Type type, Tag tag) const { return {spec_.WeightArrangement().sizes, type, tag}; }
+  memory::desc PackedWeight(Type type) const {
+    return {spec_.WeightArrangement().sizes, type, Tag::any};
+  }
+  memory::desc StoredWeight() const {
+    return {spec_.WeightArrangement().sizes, Type::f32, spec_.dense() ? Tag::ohwi : Tag::hwio};
+  }
 
   Call Reorder(const memory::desc& from, const memory::desc& to) {
     packed_.resize(std::max({packed_.size(), from.get_size(), to.get_size()}));
@@ -138,27 +158,38 @@ class DnnlConvolution final : public Layer {
     if (spec_.relu) after.append_eltwise(dnnl::algorithm::eltwise_relu, 0, 0);
     dnnl::primitive_attr attributes;
     attributes.set_post_ops(after);
-    plan.description = {Cpu(), dnnl::prop_kind::forward_training, dnnl::algorithm::convolution_direct,
-                        Images(rows, spec_.in, type_), Weight(type_, Tag::any),
-                        memory::desc({spec_.out.channels}, Type::f32, Tag::x), Images(rows, spec_.out, Type::f32),
-                        Dims(spec_.stride), Dims(spec_.dilation, 1), Dims(spec_.padding), Dims(spec_.padding), attributes};
-    plan.pack = Reorder(Weight(Type::f32, Tag::hwio), plan.description.weights_desc());
-    plan.forward = {plan.description, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS, DNNL_ARG_DST}};
+    plan.description = {Cpu(),
+                        dnnl::prop_kind::forward_training,
+                        dnnl::algorithm::convolution_direct,
+                        Images(rows, spec_.in, type_),
+                        PackedWeight(type_),
+                        memory::desc({spec_.out.channels}, Type::f32, Tag::x),
+                        Images(rows, spec_.out, Type::f32),
+                        Dims(spec_.stride),
+                        Dims(spec_.dilation, 1),
+                        Dims(spec_.padding),
+                        Dims(spec_.padding),
+                        attributes};
+    plan.pack = Reorder(StoredWeight(), plan.description.weights_desc());
+    plan.forward = {plan.description,
+                    {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS, DNNL_ARG_DST}};
     return plan;
   }
 
   void PlanBackward(int64_t rows, Plan& plan) {
     const memory::desc dy = Images(rows, spec_.out, type_);
     const dnnl::convolution_backward_data::primitive_desc data(
-        Cpu(), dnnl::algorithm::convolution_direct, Images(rows, spec_.in, Type::f32), Weight(type_, Tag::any), dy,
-        Dims(spec_.stride), Dims(spec_.dilation, 1), Dims(spec_.padding), Dims(spec_.padding), plan.description);
+        Cpu(), dnnl::algorithm::convolution_direct, Images(rows, spec_.in, Type::f32),
+        PackedWeight(type_), dy, Dims(spec_.stride), Dims(spec_.dilation, 1), Dims(spec_.padding),
+        Dims(spec_.padding), plan.description);
     const dnnl::convolution_backward_weights::primitive_desc weights(
-        Cpu(), dnnl::algorithm::convolution_direct, Images(rows, spec_.in, type_), Weight(Type::f32, Tag::any), dy,
-        Dims(spec_.stride), Dims(spec_.dilation, 1), Dims(spec_.padding), Dims(spec_.padding), plan.description);
-    plan.pack_for_data = Reorder(Weight(Type::f32, Tag::hwio), data.weights_desc());
+        Cpu(), dnnl::algorithm::convolution_direct, Images(rows, spec_.in, type_),
+        PackedWeight(Type::f32), dy, Dims(spec_.stride), Dims(spec_.dilation, 1),
+        Dims(spec_.padding), Dims(spec_.padding), plan.description);
+    plan.pack_for_data = Reorder(StoredWeight(), data.weights_desc());
     plan.data = {data, {DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_SRC}};
     plan.weights = {weights, {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS}};
-    plan.unpack = Reorder(weights.diff_weights_desc(), Weight(Type::f32, Tag::hwio));
+    plan.unpack = Reorder(weights.diff_weights_desc(), StoredWeight());
     plan.has_backward = true;
   }
 

@@ -12,7 +12,8 @@ class Dropout final : public Layer {
   void Forward(const Pass& pass, const float* x, float* y) override { Apply(pass, x, y); }
 
   // Drawing the mask again is cheaper than keeping it.
-  void Backward(const Pass& pass, const float* /*x*/, const float* /*y*/, float* dy, float* dx) override {
+  void Backward(const Pass& pass, const float* /*x*/, const float* /*y*/, float* dy,
+                float* dx) override {
     Apply(pass, dy, dx);
   }
 
@@ -20,10 +21,12 @@ class Dropout final : public Layer {
   void Apply(const Pass& pass, const float* in, float* out) const {
     const int64_t pixels = geometry_.pixels();
     for (int64_t row = 0; row < pass.rows; ++row) {
-      const MaskSpan mask{pass.dropout_key, static_cast<uint32_t>((pass.first_row + row) * pixels * geometry_.channels),
-                          static_cast<uint32_t>(pixels)};
-      FlatKernels::Get().Drop(in + row * geometry_.size(), rate_, mask, out + row * geometry_.size(),
-                              geometry_.pitch, pixels);
+      const MaskSpan mask{
+          pass.dropout_key,
+          static_cast<uint32_t>((pass.first_row + row) * pixels * geometry_.channels),
+          static_cast<uint32_t>(pixels)};
+      FlatKernels::Get().Drop(in + row * geometry_.size(), rate_, mask,
+                              out + row * geometry_.size(), geometry_.pitch, pixels);
     }
   }
 
@@ -33,6 +36,8 @@ class Dropout final : public Layer {
 
 }  // namespace
 
-std::unique_ptr<Layer> MakeDropout(double p, const Geometry& geometry) { return std::make_unique<Dropout>(p, geometry); }
+std::unique_ptr<Layer> MakeDropout(double p, const Geometry& geometry) {
+  return std::make_unique<Dropout>(p, geometry);
+}
 
 }  // namespace fedflock

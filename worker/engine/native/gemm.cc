@@ -18,7 +18,6 @@ namespace {
 
 // A tile of C stays in registers: up to kMaxVectors across, and as many rows as then fit. More than
 // ten would run out of registers for the rows' addresses.
-constexpr int kRegisters = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 32 : 16;
 constexpr int kMaxVectors = kRegisters == 32 ? 4 : 3;
 constexpr int kMaxRows = 10;
 constexpr int MaxRows(int vectors) { return std::min(kMaxRows, (kRegisters - 1) / vectors - 1); }
@@ -73,25 +72,13 @@ using TileKernel = void (*)(const Gemm&, int64_t, int64_t);
 template <int... kIndex>
 constexpr auto TileKernels(std::integer_sequence<int, kIndex...> /*indices*/) {
   return std::array<TileKernel, sizeof...(kIndex)>{
-      MultiplyTiles<kIndex / kMaxRows + 1, std::min(kIndex % kMaxRows + 1, MaxRows(kIndex / kMaxRows + 1))>...};
+      MultiplyTiles<kIndex / kMaxRows + 1,
+                    std::min(kIndex % kMaxRows + 1, MaxRows(kIndex / kMaxRows + 1))>...};
 }
 
-// Cuts `total` into the fewest parts of at most `limit`, all of nearly one size.
-struct EvenParts {
-  EvenParts(int64_t total, int64_t limit)
-      : count(total <= limit ? 1 : CeilDiv(total, limit)), size(total / count), larger(total % count) {}
-
-  int64_t Begin(int64_t part) const { return part * size + std::min(part, larger); }
-  int64_t Size(int64_t part) const { return size + (part < larger ? 1 : 0); }
-
-  int64_t count;
-  // The first `larger` parts have one more than `size`.
-  int64_t size;
-  int64_t larger;
-};
-
 void MultiplyPanel(const Gemm& panel, int vectors, int64_t first_row, int64_t rows) {
-  static constexpr auto kKernels = TileKernels(std::make_integer_sequence<int, kMaxVectors * kMaxRows>());
+  static constexpr auto kKernels =
+      TileKernels(std::make_integer_sequence<int, kMaxVectors * kMaxRows>());
   const TileKernel* by_rows = &kKernels[(vectors - 1) * int64_t{kMaxRows}];
   const EvenParts tiles(rows, MaxRows(vectors));
   if (tiles.larger > 0) by_rows[tiles.size](panel, first_row, tiles.larger);
@@ -119,15 +106,15 @@ void MultiplyAll(const Gemm& gemm) {
           panel.start = gemm.start == nullptr ? kZeros.data() : gemm.start + column;
           panel.start_stride = gemm.start == nullptr ? 0 : gemm.start_stride;
         }
-        MultiplyPanel(panel, static_cast<int>(panels.Size(i)), row, std::min(kRowBlock, gemm.rows - row));
+        MultiplyPanel(panel, static_cast<int>(panels.Size(i)), row,
+                      std::min(kRowBlock, gemm.rows - row));
       }
     }
   }
 }
 
 // Interleaving the two halves of a square, once for each bit of its size, transposes it.
-HWY_INLINE void TransposeSquare([[maybe_unused]] Vector (&square)[kLanes]) {
-#if HWY_TARGET != HWY_SCALAR
+HWY_INLINE void TransposeSquare(Vector (&square)[kLanes]) {
 #pragma GCC unroll 4
   for (int64_t bit = 1; bit < kLanes; bit *= 2) {
     Vector mixed[kLanes];
@@ -137,7 +124,6 @@ HWY_INLINE void TransposeSquare([[maybe_unused]] Vector (&square)[kLanes]) {
     }
     for (int64_t i = 0; i < kLanes; ++i) square[i] = mixed[i];
   }
-#endif
 }
 
 void TransposeAll(const float* in, int64_t rows, int64_t columns, int64_t in_stride, float* out,
@@ -169,7 +155,8 @@ HWY_EXPORT(MultiplyAll);
 void Multiply(const Gemm& gemm) { HWY_DYNAMIC_DISPATCH(MultiplyAll)(gemm); }
 
 HWY_EXPORT(TransposeAll);
-void Transpose(const float* in, int64_t rows, int64_t columns, int64_t in_stride, float* out, int64_t out_stride) {
+void Transpose(const float* in, int64_t rows, int64_t columns, int64_t in_stride, float* out,
+               int64_t out_stride) {
   HWY_DYNAMIC_DISPATCH(TransposeAll)(in, rows, columns, in_stride, out, out_stride);
 }
 

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
+
+#include "common/shape.h"
 
 namespace fedflock {
 
@@ -36,6 +39,22 @@ void Multiply(const Gemm& gemm);
 // whole vectors.
 void Transpose(const float* in, int64_t rows, int64_t columns, int64_t in_stride, float* out,
                int64_t out_stride);
+
+// Cuts `total` into the fewest parts of at most `limit`, all of nearly one size.
+struct EvenParts {
+  EvenParts(int64_t total, int64_t limit)
+      : count(total <= limit ? 1 : CeilDiv(total, limit)),
+        size(total / count),
+        larger(total % count) {}
+
+  int64_t Begin(int64_t part) const { return part * size + std::min(part, larger); }
+  int64_t Size(int64_t part) const { return size + (part < larger ? 1 : 0); }
+
+  int64_t count;
+  // The first `larger` parts have one more than `size`.
+  int64_t size;
+  int64_t larger;
+};
 
 // The table 0, stride, 2 stride, ...
 std::vector<int64_t> Multiples(int64_t count, int64_t stride);

@@ -11,8 +11,8 @@ namespace fedflock {
 struct Geometry {
   Extent image;
   int64_t channels = 0;
-  // From one pixel to the next: the channels rounded up to whole vectors. Values in the gap are
-  // finite and never used; gradients there are zero.
+  // From one pixel to the next: the channels rounded up to whole vectors. Values and gradients in
+  // the gap are zero.
   int64_t pitch = 0;
 
   int64_t pixels() const { return image.area(); }

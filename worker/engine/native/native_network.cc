@@ -20,12 +20,16 @@ int64_t PassRows(const Plan& plan, const pb::Graph& graph, int64_t batch) {
   if (MixesRows(graph)) return batch;
   int64_t floats = plan.input.size();
   for (const Stage& stage : plan.stages) floats += stage.out.size();
-  return CeilDiv(batch, CeilDiv(batch, std::clamp<int64_t>(kMaxPassFloats / floats, 1, kMaxPassRows)));
+  return CeilDiv(batch,
+                 CeilDiv(batch, std::clamp<int64_t>(kMaxPassFloats / floats, 1, kMaxPassRows)));
 }
 
-double Correct(pb::Model::Loss loss, const float* outputs, int64_t count, absl::Span<const float> targets) {
+double Correct(pb::Model::Loss loss, const float* outputs, int64_t count,
+               absl::Span<const float> targets) {
   if (loss == pb::Model::cross_entropy) {
-    return std::max_element(outputs, outputs + count) - outputs == static_cast<int64_t>(targets[0]) ? 1 : 0;
+    return std::max_element(outputs, outputs + count) - outputs == static_cast<int64_t>(targets[0])
+               ? 1
+               : 0;
   }
   double hits = 0;
   for (int64_t i = 0; i < count; ++i) hits += (outputs[i] > 0) == (targets[i] > 0.5F) ? 1 : 0;
@@ -49,23 +53,29 @@ class NativeNetwork final : public Network {
     int64_t scratch = 0;
     int64_t widest = 0;
     for (const Stage& stage : plan.stages) {
-      const auto offset = [&](const char* name) { return layout.OffsetOf(ArgumentOf(*stage.node, name).tensor()); };
-      const Step& step = steps_.emplace_back(stage, stage.make(pass_rows, stage.relu),
-                                             FloatBuffer(pass_rows * stage.out.size()), offset("weight"),
-                                             offset("bias"), offset("running_mean"), offset("running_var"));
+      const auto offset = [&](const char* name) {
+        return layout.OffsetOf(ArgumentOf(*stage.node, name).tensor());
+      };
+      const Step& step = steps_.emplace_back(
+          stage, stage.make(pass_rows, stage.relu), FloatBuffer(pass_rows * stage.out.size()),
+          offset("weight"), offset("bias"), offset("running_mean"), offset("running_var"));
       scratch = std::max(scratch, step.layer->scratch_floats());
       widest = std::max(widest, std::ssize(step.y));
     }
-    first_learner_ = std::ranges::find_if(steps_, [](const Step& step) { return step.weight >= 0; }) - steps_.begin();
+    first_learner_ =
+        std::ranges::find_if(steps_, [](const Step& step) { return step.weight >= 0; }) -
+        steps_.begin();
     scratch_.resize(scratch);
     dy_.resize(widest);
     dx_.resize(widest);
-    for (const auto& [name, step] : plan.counters) counters_.emplace_back(layout.OffsetOf(name), step);
+    for (const auto& [name, step] : plan.counters)
+      counters_.emplace_back(layout.OffsetOf(name), step);
   }
 
   bool CanStepInPlace(int64_t rows) const override { return rows <= pass_rows_; }
 
-  double AddGradient(const ClientBatches& batch, HostState state, float scale, float* target) override {
+  double AddGradient(const ClientBatches& batch, HostState state, float scale,
+                     float* target) override {
     const Table& table = job_.store.train();
     const absl::Span<const int32_t> all = batch.rows();
     for (const auto& [offset, step] : counters_) state.integers[offset] += step;
@@ -80,9 +90,10 @@ class NativeNetwork final : public Network {
         step.pass.first_row = first;
         if (step.weight < 0) step.pass.dropout_key = batch.DropoutKey(step.stage.number);
       }
+      if (batch.step() == 1) Prefetch(table, rows);
       Gather(table, rows);
-      Prefetch(table, batch.upcoming_rows().subspan(0, pass_rows_));
       Forward();
+      Prefetch(table, batch.upcoming_rows().subspan(0, pass_rows_));
       loss += Loss(table, rows, 1 / static_cast<float>(all.size()));
       Backward();
     }
@@ -121,8 +132,11 @@ class NativeNetwork final : public Network {
   };
 
   void Bind(Step& step, int64_t rows, float* state) {
-    step.pass = {.rows = rows, .weight = At(state, step.weight), .bias = At(state, step.bias),
-                 .running_mean = At(state, step.running_mean), .running_variance = At(state, step.running_variance),
+    step.pass = {.rows = rows,
+                 .weight = At(state, step.weight),
+                 .bias = At(state, step.bias),
+                 .running_mean = At(state, step.running_mean),
+                 .running_variance = At(state, step.running_variance),
                  .scratch = scratch_.data()};
   }
 
@@ -133,7 +147,8 @@ class NativeNetwork final : public Network {
       float* out = &x_[i * input_.size()];
       GatherRow(job_.store, table, rows[i], same_order ? out : example_.data());
       for (int64_t channel = 0; !same_order && channel < input_.channels; ++channel) {
-        for (int64_t pixel = 0; pixel < pixels; ++pixel) out[pixel * input_.pitch + channel] = example_[channel * pixels + pixel];
+        for (int64_t pixel = 0; pixel < pixels; ++pixel)
+          out[pixel * input_.pitch + channel] = example_[channel * pixels + pixel];
       }
     }
     if (relu_on_input_) Relu(x_.data(), std::ssize(rows) * input_.size());
@@ -145,10 +160,11 @@ class NativeNetwork final : public Network {
     constexpr int64_t kMaxBytes = 1024;
     const int64_t bytes = std::ssize(table.x.bytes) / table.rows;
     for (const int32_t row : rows) {
-      for (int64_t i = 0; i < std::min(bytes, kMaxBytes); i += kLineBytes) {
-        __builtin_prefetch(&table.x.bytes[row * bytes + i], 0, 2);
-      }
-      __builtin_prefetch(table.Targets(row).data(), 0, 2);
+      const char* first = &table.x.bytes[row * bytes];
+      const char* last = first + std::min(bytes, kMaxBytes) - 1;
+      for (const char* line = first; line < last; line += kLineBytes) __builtin_prefetch(line);
+      __builtin_prefetch(last);
+      __builtin_prefetch(table.Targets(row).data());
     }
   }
 
@@ -156,7 +172,8 @@ class NativeNetwork final : public Network {
     const float* x = x_.data();
     for (Step& step : steps_) {
       step.layer->Forward(step.pass, x, step.y.data());
-      if (step.stage.relu && !step.stage.fuses_relu) Relu(step.y.data(), step.pass.rows * step.stage.out.size());
+      if (step.stage.relu && !step.stage.fuses_relu)
+        Relu(step.y.data(), step.pass.rows * step.stage.out.size());
       x = step.y.data();
     }
   }
@@ -176,9 +193,10 @@ class NativeNetwork final : public Network {
   void Backward() {
     for (int64_t i = std::ssize(steps_) - 1; i >= first_learner_; --i) {
       Step& step = steps_[i];
-      if (step.stage.relu) ReluBackward(step.y.data(), dy_.data(), step.pass.rows * step.stage.out.size());
-      step.layer->Backward(step.pass, i == 0 ? x_.data() : steps_[i - 1].y.data(), step.y.data(), dy_.data(),
-                           i == first_learner_ ? nullptr : dx_.data());
+      if (step.stage.relu)
+        ReluBackward(step.y.data(), dy_.data(), step.pass.rows * step.stage.out.size());
+      step.layer->Backward(step.pass, i == 0 ? x_.data() : steps_[i - 1].y.data(), step.y.data(),
+                           dy_.data(), i == first_learner_ ? nullptr : dx_.data());
       dy_.swap(dx_);
     }
   }
@@ -204,10 +222,13 @@ absl::StatusOr<NetworkSource> NativeNetworks(const Job& job) {
   ASSIGN_OR_RETURN(Plan train, MakePlan(job.model, job.model.train(), bf16));
   ASSIGN_OR_RETURN(Plan eval, MakePlan(job.model, job.model.eval(), bf16));
   return NetworkSource{
-      StateLayout(job.model, train.arrangements), [&job, train, eval](Mode mode, const StateLayout& layout) {
+      StateLayout(job.model, train.arrangements),
+      [&job, train, eval](Mode mode, const StateLayout& layout) {
         return mode == Mode::kTrain
-                   ? std::make_unique<NativeNetwork>(job, train, layout, PassRows(train, job.model.train(), job.LargestBatch()))
-                   : std::make_unique<NativeNetwork>(job, eval, layout, PassRows(eval, job.model.eval(), kTestBatchRows));
+                   ? std::make_unique<NativeNetwork>(
+                         job, train, layout, PassRows(train, job.model.train(), job.LargestBatch()))
+                   : std::make_unique<NativeNetwork>(
+                         job, eval, layout, PassRows(eval, job.model.eval(), kTestBatchRows));
       }};
 }
 

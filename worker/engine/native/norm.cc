@@ -41,18 +41,20 @@ class Norm final : public Layer {
     }
     ForEachColumn(pass.rows, [&](int64_t at, int64_t channel, int64_t first) HWY_ATTR {
       const Vector variance = Get(&inverse_deviation_[at]) + Splat(static_cast<float>(spec_.eps));
-      const Vector inverse = hn::IfThenElseZero(hn::FirstN(kFloats, spec_.geometry.channels - channel),
-                                                Splat(1) / hn::Sqrt(variance));
+      const Vector inverse = hn::IfThenElseZero(
+          hn::FirstN(kFloats, spec_.geometry.channels - channel), Splat(1) / hn::Sqrt(variance));
       Put(inverse, &inverse_deviation_[at]);
       const Vector mean = Get(&mean_[at]);
       for (int64_t pixel = 0, i = first; pixel < pixels_; ++pixel, i += pitch_) {
-        const Vector shift = pass.bias == nullptr ? Zeros() : Get(pass.bias + pixel * spec_.affine_stride + channel);
+        const Vector shift =
+            pass.bias == nullptr ? Zeros() : Get(pass.bias + pixel * spec_.affine_stride + channel);
         Put(hn::MulAdd((Get(x + i) - mean) * inverse, Scale(pass, pixel, channel), shift), y + i);
       }
     });
   }
 
-  void Backward(const Pass& pass, const float* x, const float* /*y*/, float* dy, float* dx) override {
+  void Backward(const Pass& pass, const float* x, const float* /*y*/, float* dy,
+                float* dx) override {
     if (dx != nullptr) InputGradient(pass, x, dy, dx);
     if (pass.weight_target == nullptr) return;
     ForEachColumn(pass.rows, [&](int64_t at, int64_t channel, int64_t first) HWY_ATTR {
@@ -84,7 +86,8 @@ class Norm final : public Layer {
   }
 
   HWY_INLINE Vector Scale(const Pass& pass, int64_t pixel, int64_t channel) const {
-    return pass.weight == nullptr ? Splat(1) : Get(pass.weight + pixel * spec_.affine_stride + channel);
+    return pass.weight == nullptr ? Splat(1)
+                                  : Get(pass.weight + pixel * spec_.affine_stride + channel);
   }
 
   static HWY_INLINE void Flush(Vector& sum, float scale, float* target) {
@@ -106,7 +109,8 @@ class Norm final : public Layer {
     }
     const int64_t size = channels / spec_.groups;
     for (int64_t row = 0; row < rows; ++row) {
-      for (float* group = sums + row * pitch_; group < sums + row * pitch_ + channels; group += size) {
+      for (float* group = sums + row * pitch_; group < sums + row * pitch_ + channels;
+           group += size) {
         float total = 0;
 #pragma omp simd reduction(+ : total)
         for (int64_t i = 0; i < size; ++i) total += group[i];
@@ -138,8 +142,8 @@ class Norm final : public Layer {
     const auto momentum = static_cast<float>(spec_.momentum);
     for (int64_t c = 0; c < spec_.geometry.channels; ++c) {
       pass.running_mean[c] = (1 - momentum) * pass.running_mean[c] + momentum * mean_[c];
-      pass.running_variance[c] =
-          (1 - momentum) * pass.running_variance[c] + momentum * inverse_deviation_[c] * count / (count - 1);
+      pass.running_variance[c] = (1 - momentum) * pass.running_variance[c] +
+                                 momentum * inverse_deviation_[c] * count / (count - 1);
     }
   }
 
@@ -190,7 +194,9 @@ HWY_AFTER_NAMESPACE();
 namespace fedflock {
 
 HWY_EXPORT(NewNorm);
-std::unique_ptr<Layer> MakeNorm(const NormSpec& spec) { return HWY_DYNAMIC_DISPATCH(NewNorm)(spec); }
+std::unique_ptr<Layer> MakeNorm(const NormSpec& spec) {
+  return HWY_DYNAMIC_DISPATCH(NewNorm)(spec);
+}
 
 }  // namespace fedflock
 #endif

@@ -14,7 +14,8 @@ namespace {
 Geometry GeometryOf(absl::Span<const int64_t> shape) {
   const bool image = shape.size() == 3;
   const int64_t channels = image ? shape[0] : ElementCount(shape);
-  return {image ? Extent{shape[1], shape[2]} : Extent{}, channels, RoundUp(channels, VectorLanes())};
+  return {image ? Extent{shape[1], shape[2]} : Extent{}, channels,
+          RoundUp(channels, VectorLanes())};
 }
 
 Extent ExtentArgument(const pb::Node& node, std::string_view name, Extent fallback) {
@@ -35,7 +36,8 @@ class Planner {
     number_ = number;
     node_ = &node;
     if (node.op() == "aten::add_.Scalar") {
-      plan_.counters.emplace_back(ArgumentOf(node, "self").tensor(), ArgumentOf(node, "other").integer());
+      plan_.counters.emplace_back(ArgumentOf(node, "self").tensor(),
+                                  ArgumentOf(node, "other").integer());
       return absl::OkStatus();
     }
     if (ArgumentOf(node, node.arguments().contains("self") ? "self" : "input").tensor() != value_) {
@@ -48,7 +50,8 @@ class Planner {
   }
 
   absl::StatusOr<Plan> Finish() && {
-    if (current_.pixels() > 1) return absl::UnimplementedError("a model whose output is a flattened image");
+    if (current_.pixels() > 1)
+      return absl::UnimplementedError("a model whose output is a flattened image");
     return std::move(plan_);
   }
 
@@ -59,20 +62,24 @@ class Planner {
     if (op == "aten::max_pool2d") return Pool(PoolSpec::Kind::kMax);
     if (op == "aten::avg_pool2d") return Pool(PoolSpec::Kind::kAverage);
     if (op == "aten::adaptive_avg_pool2d") return Pool(PoolSpec::Kind::kAdaptiveAverage);
-    if (op == "aten::batch_norm" || op == "aten::group_norm" || op == "aten::layer_norm") return Norm(op);
+    if (op == "aten::batch_norm" || op == "aten::group_norm" || op == "aten::layer_norm")
+      return Norm(op);
     if (op == "aten::tanh") return Activate(Activation::kTanh);
     if (op == "aten::sigmoid") return Activate(Activation::kSigmoid);
     if (op == "aten::gelu") {
-      return Activate(Argument("approximate").text() == "tanh" ? Activation::kGeluTanh : Activation::kGelu);
+      return Activate(Argument("approximate").text() == "tanh" ? Activation::kGeluTanh
+                                                               : Activation::kGelu);
     }
     if (op == "aten::relu") {
       (plan_.stages.empty() ? plan_.relu_on_input : plan_.stages.back().relu) = true;
     } else if (op == "aten::flatten.using_ints") {
-      if (plan_.stages.empty()) plan_.input = current_ = GeometryOf({current_.channels * current_.pixels()});
+      if (plan_.stages.empty())
+        plan_.input = current_ = GeometryOf({current_.channels * current_.pixels()});
     } else if (op != "aten::dropout") {
       return Unsupported(op);
     } else if (const double p = Argument("p").real(); p > 0 && Argument("train").flag()) {
-      Append(current_, [p, geometry = current_](int64_t, bool) { return MakeDropout(p, geometry); });
+      Append(current_,
+             [p, geometry = current_](int64_t, bool) { return MakeDropout(p, geometry); });
     }
     return absl::OkStatus();
   }
@@ -80,7 +87,8 @@ class Planner {
   absl::Status Convolution() {
     if (Argument("groups").integer() > 1) return Unsupported("a convolution with groups");
     // Nothing reads the first layer's input in vectors, so a few channels need no padding.
-    if (plan_.stages.empty() && current_.channels < kLineFloats) plan_.input.pitch = current_.pitch = current_.channels;
+    if (plan_.stages.empty() && current_.channels < kLineFloats)
+      plan_.input.pitch = current_.pitch = current_.channels;
     const Shape& weight = shapes_.at(Argument("weight").tensor());
     return Product({.kernel = {weight[2], weight[3]},
                     .stride = ExtentArgument(*node_, "stride", {}),
@@ -90,7 +98,7 @@ class Planner {
 
   absl::Status Linear() {
     if (rank_ != 1) return Unsupported("a linear layer on an input that is not flat");
-    return Product({.kernel = current_.image});
+    return Product({.kernel = current_.image, .linear = true});
   }
 
   absl::Status Product(ProductSpec spec) {
@@ -108,8 +116,12 @@ class Planner {
 
   absl::Status Pool(PoolSpec::Kind kind) {
     const Extent kernel = ExtentArgument(*node_, "kernel_size", {});
-    const PoolSpec spec{kind, current_, GeometryOf(node_->shape()), kernel,
-                        ExtentArgument(*node_, "stride", kernel), ExtentArgument(*node_, "padding", {0, 0}),
+    const PoolSpec spec{kind,
+                        current_,
+                        GeometryOf(node_->shape()),
+                        kernel,
+                        ExtentArgument(*node_, "stride", kernel),
+                        ExtentArgument(*node_, "padding", {0, 0}),
                         Argument("count_include_pad").flag()};
     // A ReLU commutes with a maximum, and has fewer values to visit after it.
     const bool takes_relu = kind == PoolSpec::Kind::kMax && !plan_.stages.empty() &&
@@ -119,33 +131,40 @@ class Planner {
   }
 
   absl::Status Norm(std::string_view op) {
-    NormSpec spec{.geometry = current_, .eps = Argument("eps").real(), .momentum = Argument("momentum").real()};
+    NormSpec spec{.geometry = current_,
+                  .eps = Argument("eps").real(),
+                  .momentum = Argument("momentum").real()};
     if (op == "aten::layer_norm") {
       if (Argument("normalized_shape").integers().values_size() != rank_) {
         return Unsupported("a layer norm over part of an example");
       }
       spec.affine_stride = RoundUp(current_.channels, kLineFloats);
       for (const char* name : {"weight", "bias"}) {
-        plan_.arrangements[Argument(name).tensor()] = {{current_.channels, current_.pixels()}, {1, spec.affine_stride}};
+        plan_.arrangements[Argument(name).tensor()] = {{current_.channels, current_.pixels()},
+                                                       {1, spec.affine_stride}};
       }
     } else if (node_->shape(0) != current_.channels) {
       return Unsupported("a norm by channel on an input that is no image or plain vector");
     } else if (op == "aten::group_norm") {
       spec.groups = Argument("num_groups").integer();
     } else {
-      spec.statistics = Argument("training").flag() ? NormSpec::Statistics::kBatch : NormSpec::Statistics::kRunning;
+      spec.statistics = Argument("training").flag() ? NormSpec::Statistics::kBatch
+                                                    : NormSpec::Statistics::kRunning;
     }
     Append(current_, Sized(spec, MakeNorm));
     return absl::OkStatus();
   }
 
   absl::Status Activate(Activation activation) {
-    Append(current_, [activation, geometry = current_](int64_t, bool) { return MakeActivation(activation, geometry); });
+    Append(current_, [activation, geometry = current_](int64_t, bool) {
+      return MakeActivation(activation, geometry);
+    });
     return absl::OkStatus();
   }
 
   template <typename Spec>
-  static decltype(Stage::make) Sized(const Spec& spec, std::unique_ptr<Layer> (*make)(const Spec&)) {
+  static decltype(Stage::make) Sized(const Spec& spec,
+                                     std::unique_ptr<Layer> (*make)(const Spec&)) {
     return [spec, make](int64_t max_rows, bool /*relu*/) {
       Spec sized = spec;
       sized.max_rows = max_rows;
@@ -179,7 +198,8 @@ class Planner {
 
 absl::StatusOr<Plan> MakePlan(const pb::ModelGraph& model, const pb::Graph& graph, bool bf16) {
   Planner planner(model, bf16);
-  for (int number = 0; number < graph.nodes_size(); ++number) RETURN_IF_ERROR(planner.Add(number, graph.nodes(number)));
+  for (int number = 0; number < graph.nodes_size(); ++number)
+    RETURN_IF_ERROR(planner.Add(number, graph.nodes(number)));
   return std::move(planner).Finish();
 }
 

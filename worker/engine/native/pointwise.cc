@@ -37,10 +37,12 @@ void RoundAll(const float* in, float* out, int64_t count) {
 }
 
 void ConvertAll(const float* in, hwy::bfloat16_t* out, int64_t count) {
-  for (int64_t i = 0; i < count; i += kLanes) hn::StoreU(hn::DemoteTo(kHalves, Get(in + i)), kHalves, out + i);
+  for (int64_t i = 0; i < count; i += kLanes)
+    hn::StoreU(hn::DemoteTo(kHalves, Get(in + i)), kHalves, out + i);
 }
 
-void AddColumnSumsAll(const float* matrix, int64_t rows, int64_t columns, float scale, float* target) {
+void AddColumnSumsAll(const float* matrix, int64_t rows, int64_t columns, float scale,
+                      float* target) {
   // Short runs of rows stay in the cache from one column to the next.
   constexpr int64_t kRun = 64;
   for (int64_t first = 0; first < rows; first += kRun) {
@@ -54,9 +56,15 @@ void AddColumnSumsAll(const float* matrix, int64_t rows, int64_t columns, float 
 }
 
 // Highway's functions are defined for finite arguments only.
-HWY_INLINE Vector KeepingNaN(Vector x, Vector result) { return hn::IfThenElse(hn::IsNaN(x), x, result); }
-HWY_INLINE Vector ExpOfNegative(Vector x) { return KeepingNaN(x, hn::Exp(kFloats, hn::Max(x, Splat(-200)))); }
-HWY_INLINE Vector Tanh(Vector x) { return KeepingNaN(x, hn::Tanh(kFloats, hn::Clamp(x, Splat(-20), Splat(20)))); }
+HWY_INLINE Vector KeepingNaN(Vector x, Vector result) {
+  return hn::IfThenElse(hn::IsNaN(x), x, result);
+}
+HWY_INLINE Vector ExpOfNegative(Vector x) {
+  return KeepingNaN(x, hn::Exp(kFloats, hn::Max(x, Splat(-200))));
+}
+HWY_INLINE Vector Tanh(Vector x) {
+  return KeepingNaN(x, hn::Tanh(kFloats, hn::Clamp(x, Splat(-20), Splat(20))));
+}
 
 HWY_INLINE Vector Sigmoid(Vector x) {
   const Vector small = ExpOfNegative(hn::Neg(hn::Abs(x)));
@@ -72,7 +80,8 @@ struct Gate {
 // By formula 7.1.26 of Abramowitz and Stegun, which is within 1.5e-7.
 HWY_INLINE Gate NormalGate(Vector x) {
   const Vector bell = ExpOfNegative(x * x * Splat(-0.5F));
-  const Vector t = Splat(1) / hn::MulAdd(hn::Abs(x), Splat(0.3275911F / std::numbers::sqrt2_v<float>), Splat(1));
+  const Vector t =
+      Splat(1) / hn::MulAdd(hn::Abs(x), Splat(0.3275911F / std::numbers::sqrt2_v<float>), Splat(1));
   Vector series = Splat(1.061405429F);
   for (const float term : {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F}) {
     series = hn::MulAdd(series, t, Splat(term));
@@ -92,18 +101,28 @@ HWY_INLINE Gate TanhGate(Vector x) {
 
 class ActivationLayer final : public Layer {
  public:
-  ActivationLayer(Activation activation, int64_t size) : activation_(activation), size_(size) {}
+  ActivationLayer(Activation activation, const Geometry& geometry)
+      : activation_(activation), geometry_(geometry) {}
 
   void Forward(const Pass& pass, const float* x, float* y) override {
-    for (int64_t i = 0; i < pass.rows * size_; i += kLanes) Put(Value(Get(x + i)), y + i);
+    for (int64_t i = 0; i < pass.rows * geometry_.size();) {
+      for (int64_t channel = 0; channel < geometry_.pitch; channel += kLanes, i += kLanes) {
+        Put(hn::IfThenElseZero(hn::FirstN(kFloats, geometry_.channels - channel),
+                               Value(Get(x + i))),
+            y + i);
+      }
+    }
   }
 
   void Backward(const Pass& pass, const float* x, const float* y, float* dy, float* dx) override {
-    for (int64_t i = 0; i < pass.rows * size_; i += kLanes) Put(Get(dy + i) * Slope(Get(x + i), Get(y + i)), dx + i);
+    for (int64_t i = 0; i < pass.rows * geometry_.size(); i += kLanes)
+      Put(Get(dy + i) * Slope(Get(x + i), Get(y + i)), dx + i);
   }
 
  private:
-  HWY_INLINE Gate GateOf(Vector x) const { return activation_ == Activation::kGelu ? NormalGate(x) : TanhGate(x); }
+  HWY_INLINE Gate GateOf(Vector x) const {
+    return activation_ == Activation::kGelu ? NormalGate(x) : TanhGate(x);
+  }
 
   HWY_INLINE Vector Value(Vector x) const {
     if (activation_ == Activation::kTanh) return Tanh(x);
@@ -118,14 +137,15 @@ class ActivationLayer final : public Layer {
   }
 
   Activation activation_;
-  int64_t size_;
+  Geometry geometry_;
 };
 
-std::unique_ptr<Layer> NewActivation(Activation activation, int64_t size) {
-  return std::make_unique<ActivationLayer>(activation, size);
+std::unique_ptr<Layer> NewActivation(Activation activation, const Geometry& geometry) {
+  return std::make_unique<ActivationLayer>(activation, geometry);
 }
 
-float CrossEntropy(const float* logits, int64_t count, int64_t label, float scale, float* gradient) {
+float CrossEntropy(const float* logits, int64_t count, int64_t label, float scale,
+                   float* gradient) {
   Vector largest = Splat(logits[0]);
   for (int64_t i = 0; i < count; i += kLanes) {
     largest = hn::MaskedMaxOr(largest, hn::FirstN(kFloats, count - i), largest, Get(logits + i));
@@ -133,14 +153,16 @@ float CrossEntropy(const float* logits, int64_t count, int64_t label, float scal
   largest = hn::MaxOfLanes(kFloats, largest);
   Vector sums = Zeros();
   for (int64_t i = 0; i < count; i += kLanes) {
-    const Vector odds = hn::IfThenElseZero(hn::FirstN(kFloats, count - i), ExpOfNegative(Get(logits + i) - largest));
+    const Vector odds = hn::IfThenElseZero(hn::FirstN(kFloats, count - i),
+                                           ExpOfNegative(Get(logits + i) - largest));
     Put(odds, gradient + i);
     sums += odds;
   }
   const float sum = hn::ReduceSum(kFloats, sums);
   for (int64_t i = 0; i < count; i += kLanes) {
     const auto is_label = hn::Eq(hn::Iota(kFloats, i), Splat(static_cast<float>(label)));
-    Put(Get(gradient + i) * Splat(scale / sum) - hn::IfThenElseZero(is_label, Splat(scale)), gradient + i);
+    Put(Get(gradient + i) * Splat(scale / sum) - hn::IfThenElseZero(is_label, Splat(scale)),
+        gradient + i);
   }
   return std::log(sum) - (logits[label] - hn::GetLane(largest));
 }
@@ -181,13 +203,19 @@ HWY_EXPORT(ReluAll);
 void Relu(float* values, int64_t count) { HWY_DYNAMIC_DISPATCH(ReluAll)(values, count); }
 
 HWY_EXPORT(ReluBackwardAll);
-void ReluBackward(const float* y, float* dy, int64_t count) { HWY_DYNAMIC_DISPATCH(ReluBackwardAll)(y, dy, count); }
+void ReluBackward(const float* y, float* dy, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(ReluBackwardAll)(y, dy, count);
+}
 
 HWY_EXPORT(RoundAll);
-void RoundToBf16(const float* in, float* out, int64_t count) { HWY_DYNAMIC_DISPATCH(RoundAll)(in, out, count); }
+void RoundToBf16(const float* in, float* out, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(RoundAll)(in, out, count);
+}
 
 HWY_EXPORT(ConvertAll);
-void ConvertToBf16(const float* in, hwy::bfloat16_t* out, int64_t count) { HWY_DYNAMIC_DISPATCH(ConvertAll)(in, out, count); }
+void ConvertToBf16(const float* in, hwy::bfloat16_t* out, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(ConvertAll)(in, out, count);
+}
 
 HWY_EXPORT(AddColumnSumsAll);
 void AddColumnSums(const float* matrix, int64_t rows, int64_t columns, float scale, float* target) {
@@ -196,11 +224,12 @@ void AddColumnSums(const float* matrix, int64_t rows, int64_t columns, float sca
 
 HWY_EXPORT(NewActivation);
 std::unique_ptr<Layer> MakeActivation(Activation activation, const Geometry& geometry) {
-  return HWY_DYNAMIC_DISPATCH(NewActivation)(activation, geometry.size());
+  return HWY_DYNAMIC_DISPATCH(NewActivation)(activation, geometry);
 }
 
 HWY_EXPORT(ExampleLoss);
-float LossOf(pb::Model::Loss loss, const float* outputs, int64_t count, const float* targets, float scale, float* gradient) {
+float LossOf(pb::Model::Loss loss, const float* outputs, int64_t count, const float* targets,
+             float scale, float* gradient) {
   return HWY_DYNAMIC_DISPATCH(ExampleLoss)(loss, outputs, count, targets, scale, gradient);
 }
 

@@ -83,11 +83,14 @@ template <bool kMax, int64_t kSize>
 class Pool final : public Layer {
  public:
   Pool(const PoolSpec& spec, Windows windows)
-      : spec_(spec), windows_(std::move(windows)), winners_(kMax ? spec.max_rows * spec.out.size() : 0) {}
+      : spec_(spec),
+        windows_(std::move(windows)),
+        winners_(kMax ? spec.max_rows * spec.out.size() : 0) {}
 
   void Forward(const Pass& pass, const float* x, float* y) override {
     float* winners = winners_.data();
-    ForEachVector(pass.rows, [=](int64_t in, int64_t out, const int64_t* window, int64_t size, float share) HWY_ATTR {
+    ForEachVector(pass.rows, [=](int64_t in, int64_t out, const int64_t* window, int64_t size,
+                                 float share) HWY_ATTR {
       Vector result = Get(x + in + window[0]);
       Vector winner = Zeros();
       for (int64_t i = 1; i < size; ++i) {
@@ -106,16 +109,19 @@ class Pool final : public Layer {
     });
   }
 
-  void Backward(const Pass& pass, const float* /*x*/, const float* /*y*/, float* dy, float* dx) override {
+  void Backward(const Pass& pass, const float* /*x*/, const float* /*y*/, float* dy,
+                float* dx) override {
     const bool adds = !windows_.tile();
     if (adds) std::fill_n(dx, pass.rows * spec_.in.size(), 0.0F);
     const float* winners = winners_.data();
-    ForEachVector(pass.rows, [=](int64_t in, int64_t out, const int64_t* window, int64_t size, float share) HWY_ATTR {
+    ForEachVector(pass.rows, [=](int64_t in, int64_t out, const int64_t* window, int64_t size,
+                                 float share) HWY_ATTR {
       const Vector gradient = Get(dy + out);
       const Vector winner = kMax ? Get(winners + out) : Zeros();
       for (int64_t i = 0; i < size; ++i) {
-        const Vector part = kMax ? hn::IfThenElseZero(hn::Eq(winner, Splat(static_cast<float>(i))), gradient)
-                                 : gradient * Splat(share);
+        const Vector part =
+            kMax ? hn::IfThenElseZero(hn::Eq(winner, Splat(static_cast<float>(i))), gradient)
+                 : gradient * Splat(share);
         float* target = dx + in + window[i];
         Put(adds ? Get(target) + part : part, target);
       }
@@ -136,7 +142,8 @@ class Pool final : public Layer {
         const int64_t* window = kSize > 0 ? all + pixel * kSize : windows_.Of(pixel).data();
         const int64_t size = kSize > 0 ? kSize : std::ssize(windows_.Of(pixel));
         for (int64_t channel = 0; channel < pitch; channel += kLanes) {
-          visit(row * in_size + channel, (row * pixels + pixel) * pitch + channel, window, size, windows_.share(pixel));
+          visit(row * in_size + channel, (row * pixels + pixel) * pitch + channel, window, size,
+                windows_.share(pixel));
         }
       }
     }
@@ -150,7 +157,8 @@ class Pool final : public Layer {
 
 std::unique_ptr<Layer> NewPool(const PoolSpec& spec) {
   Windows windows(spec);
-  if (spec.kind != PoolSpec::Kind::kMax) return std::make_unique<Pool<false, 0>>(spec, std::move(windows));
+  if (spec.kind != PoolSpec::Kind::kMax)
+    return std::make_unique<Pool<false, 0>>(spec, std::move(windows));
   if (windows.common_size() == 4) return std::make_unique<Pool<true, 4>>(spec, std::move(windows));
   return std::make_unique<Pool<true, 0>>(spec, std::move(windows));
 }
@@ -163,7 +171,9 @@ HWY_AFTER_NAMESPACE();
 namespace fedflock {
 
 HWY_EXPORT(NewPool);
-std::unique_ptr<Layer> MakePool(const PoolSpec& spec) { return HWY_DYNAMIC_DISPATCH(NewPool)(spec); }
+std::unique_ptr<Layer> MakePool(const PoolSpec& spec) {
+  return HWY_DYNAMIC_DISPATCH(NewPool)(spec);
+}
 
 }  // namespace fedflock
 #endif

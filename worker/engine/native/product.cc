@@ -1,7 +1,5 @@
 #include "worker/engine/native/product.h"
 
-#include <cstdlib>
-
 #include "worker/device/cpu.h"
 #include "worker/engine/native/pointwise.h"
 #include "worker/flat/kernels.h"
@@ -16,7 +14,7 @@ class RoundedProduct final : public Layer {
       : spec_(spec),
         product_(std::move(product)),
         x_(RoundUp(spec.max_rows * spec.in.size(), kLineFloats)),
-        weight_(spec.taps() * spec.weight_stride()) {}
+        weight_(spec.weight_size()) {}
 
   int64_t scratch_floats() const override { return product_->scratch_floats(); }
 
@@ -26,7 +24,8 @@ class RoundedProduct final : public Layer {
     product_->Forward(Rounded(pass), x_.data(), y);
   }
 
-  void Backward(const Pass& pass, const float* /*x*/, const float* y, float* dy, float* dx) override {
+  void Backward(const Pass& pass, const float* /*x*/, const float* y, float* dy,
+                float* dx) override {
     RoundToBf16(dy, dy, pass.rows * spec_.out.size());
     product_->Backward(Rounded(pass), x_.data(), y, dy, dx);
   }
@@ -44,7 +43,8 @@ class RoundedProduct final : public Layer {
 };
 
 bool SuitsWinograd(const ProductSpec& spec) {
-  if (spec.kernel != Extent{3, 3} || spec.stride != Extent{} || spec.dilation != Extent{}) return false;
+  if (spec.kernel != Extent{3, 3} || spec.stride != Extent{} || spec.dilation != Extent{})
+    return false;
   // The transforms of tiles pay only over enough channels, and that of the weights over enough
   // pixels.
   return spec.in.channels >= 16 && spec.out.channels >= 16 && spec.in.pitch % VectorLanes() == 0 &&
@@ -57,15 +57,21 @@ bool SuitsDnnl(const ProductSpec& spec) {
          spec.max_rows * spec.out.pixels() >= 128;
 }
 
+std::unique_ptr<Layer> MakeFloatProduct(const ProductSpec& spec) {
+  if (spec.dense()) return MakeDenseProduct(spec);
+  if (SuitsWinograd(spec)) return MakeWinogradConvolution(spec);
+  return SuitsDnnl(spec) ? MakeDnnlConvolution(spec, /*bf16=*/false) : MakeDirectProduct(spec);
+}
+
 }  // namespace
 
 std::unique_ptr<Layer> MakeProduct(const ProductSpec& spec, bool bf16) {
-  const std::string_view force = getenv("FORCE") ? getenv("FORCE") : "";  // TUNE
-  if (bf16 && CpuHasBf16() && SuitsDnnl(spec)) return MakeDnnlConvolution(spec, bf16);
-  auto product = SuitsWinograd(spec) && force.find('w') == force.npos ? MakeWinogradConvolution(spec)
-                 : SuitsDnnl(spec) && force.find('d') == force.npos  ? MakeDnnlConvolution(spec, false)
-                                     : MakeDirectProduct(spec);
-  return bf16 ? std::make_unique<RoundedProduct>(spec, std::move(product)) : std::move(product);
+  if (!bf16) return MakeFloatProduct(spec);
+  // Without AMX, bf16 multiplies at most twice as fast, which is less than Winograd saves.
+  if (SuitsDnnl(spec) && (CpuHasAmx() || (CpuHasBf16() && !SuitsWinograd(spec)))) {
+    return MakeDnnlConvolution(spec, bf16);
+  }
+  return std::make_unique<RoundedProduct>(spec, MakeFloatProduct(spec));
 }
 
 void AddBiasGradient(const ProductSpec& spec, const Pass& pass, const float* dy) {

@@ -9,7 +9,7 @@ namespace fedflock {
 
 // A convolution. A linear layer is one whose kernel covers its whole input. The weight is a matrix
 // with a row for each tap (kernel row, kernel column, input channel) and a column for each output
-// channel.
+// channel, or for a dense product, the transpose of that.
 struct ProductSpec {
   Geometry in;
   Geometry out;
@@ -17,25 +17,36 @@ struct ProductSpec {
   Extent stride;
   Extent padding{0, 0};
   Extent dilation;
+  bool linear = false;
   // Whether `Forward` applies a ReLU. `Backward` takes the gradient from before it.
   bool relu = false;
   int64_t max_rows = 0;
 
   int64_t taps() const { return kernel.area() * in.channels; }
-  // The same on every CPU, so that workers of different kinds can sum their buffers.
-  int64_t weight_stride() const { return RoundUp(out.channels, kLineFloats); }
+  // Whether an example is one long patch, with its taps side by side. Neither this nor the rest
+  // depends on the CPU, so that workers of different kinds can sum their buffers.
+  bool dense() const {
+    return linear && taps() >= 4 * kLineFloats &&
+           (in.pixels() == 1 || in.channels % kLineFloats == 0);
+  }
+  int64_t weight_stride() const { return RoundUp(dense() ? taps() : out.channels, kLineFloats); }
+  int64_t weight_size() const { return weight_stride() * (dense() ? out.channels : taps()); }
   Arrangement WeightArrangement() const {
-    const int64_t row = weight_stride();
-    return {{out.channels, in.channels, kernel.height, kernel.width},
-            {1, row, kernel.width * in.channels * row, in.channels * row}};
+    const int64_t tap = dense() ? 1 : weight_stride();
+    return {
+        {out.channels, in.channels, kernel.height, kernel.width},
+        {dense() ? weight_stride() : 1, tap, kernel.width * in.channels * tap, in.channels * tap}};
   }
 };
 
 // The fastest of the ways below for this shape. The choice depends on nothing measured.
 std::unique_ptr<Layer> MakeProduct(const ProductSpec& spec, bool bf16);
 
-// Any shape, as matrix products over the patches in place. The input's pitch need not be whole
-// vectors where no gradient is wanted for it.
+// For a dense product: dot products forward, and no transpose backward.
+std::unique_ptr<Layer> MakeDenseProduct(const ProductSpec& spec);
+
+// Any other shape, as matrix products over the patches in place. The input's pitch need not be
+// whole vectors where no gradient is wanted for it.
 std::unique_ptr<Layer> MakeDirectProduct(const ProductSpec& spec);
 
 // Winograd's F(4x4, 3x3), with a quarter of the multiplications: for a 3x3 kernel with a stride and

@@ -17,6 +17,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 inline constexpr hn::ScalableTag<float> kFloats;
 inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
+inline constexpr int kRegisters = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 32 : 16;
 using Vector = hn::Vec<decltype(kFloats)>;
 
 HWY_INLINE Vector Get(const float* from) { return hn::LoadU(kFloats, from); }
@@ -25,7 +26,10 @@ HWY_INLINE Vector Splat(float value) { return hn::Set(kFloats, value); }
 HWY_INLINE Vector Zeros() { return hn::Zero(kFloats); }
 
 // ReLU. Unlike a maximum it keeps NaN, so a diverged client is noticed.
-HWY_INLINE Vector Rectify(Vector x) { return hn::IfThenZeroElse(hn::Lt(x, Zeros()), x); }
+template <typename V>
+HWY_INLINE V Rectify(V x) {
+  return hn::IfThenZeroElse(hn::Lt(x, hn::Zero(hn::DFromV<V>())), x);
+}
 
 }  // namespace fedflock::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -75,8 +75,11 @@ HWY_INLINE void Transform(int64_t channels, Load load, Store store) {
 // A matrix for each point of a square. The strides are an odd number of cache lines, since powers
 // of two would crowd into a few of the cache's sets.
 struct Planes {
-  Planes(int64_t rows, int64_t columns) : row_stride(OddLines(columns)), plane_stride(OddLines(rows * row_stride)) {}
-  static int64_t OddLines(int64_t floats) { return (CeilDiv(floats, kLineFloats) | 1) * kLineFloats; }
+  Planes(int64_t rows, int64_t columns)
+      : row_stride(OddLines(columns)), plane_stride(OddLines(rows * row_stride)) {}
+  static int64_t OddLines(int64_t floats) {
+    return (CeilDiv(floats, kLineFloats) | 1) * kLineFloats;
+  }
 
   // Places the planes at `memory`, and moves that past them.
   Planes At(float*& memory, int64_t points = kPoints) const {
@@ -87,12 +90,12 @@ struct Planes {
   float* Plane(int64_t point) const { return data + point * plane_stride; }
 
   auto Loader(int64_t row) const {
-    return [from = data + row * row_stride, stride = plane_stride](int64_t point, int64_t channel) HWY_ATTR {
-      return Get(from + point * stride + channel);
-    };
+    return [from = data + row * row_stride, stride = plane_stride](int64_t point, int64_t channel)
+               HWY_ATTR { return Get(from + point * stride + channel); };
   }
   auto Storer(int64_t row) const {
-    return [to = data + row * row_stride, stride = plane_stride](Vector value, int64_t point, int64_t channel)
+    return [to = data + row * row_stride, stride = plane_stride](Vector value, int64_t point,
+                                                                 int64_t channel)
                HWY_ATTR { Put(value, to + point * stride + channel); };
   }
 
@@ -133,10 +136,12 @@ class WinogradConvolution final : public Layer {
     const Planes outputs = outputs_.At(scratch);
     const Planes weights = weights_.At(scratch);
     for (int64_t row = 0; row < spec_.in.channels; ++row) {
-      Transform<kG>(spec_.out.channels,
-                    [from = pass.weight + row * spec_.weight_stride(), stride = KernelStride()](int64_t point, int64_t channel)
-                        HWY_ATTR { return Get(from + point * stride + channel); },
-                    weights.Storer(row));
+      Transform<kG>(
+          spec_.out.channels,
+          [from = pass.weight + row * spec_.weight_stride(), stride = KernelStride()](
+              int64_t point, int64_t channel)
+              HWY_ATTR { return Get(from + point * stride + channel); },
+          weights.Storer(row));
     }
     const float* bias = pass.bias == nullptr ? zeros_.data() : pass.bias;
     const int64_t tiles = pass.rows * grid_.area();
@@ -144,15 +149,22 @@ class WinogradConvolution final : public Layer {
       const int64_t count = std::min(block_, tiles - first);
       TransformInputs(x, first, count, inputs);
       for (int64_t point = 0; point < kPoints; ++point) {
-        Multiply({.rows = count, .columns = spec_.out.channels, .depth = spec_.in.channels,
-                  .a = inputs.Plane(point), .row_offsets = input_rows_.data(), .depth_offsets = counting_.data(),
-                  .b = weights.Plane(point), .b_stride = weights.row_stride,
-                  .c = outputs.Plane(point), .c_stride = outputs.row_stride});
+        Multiply({.rows = count,
+                  .columns = spec_.out.channels,
+                  .depth = spec_.in.channels,
+                  .a = inputs.Plane(point),
+                  .row_offsets = input_rows_.data(),
+                  .depth_offsets = counting_.data(),
+                  .b = weights.Plane(point),
+                  .b_stride = weights.row_stride,
+                  .c = outputs.Plane(point),
+                  .c_stride = outputs.row_stride});
       }
       for (int64_t i = 0; i < count; ++i) {
         const auto pixels = PixelsOf<kTile>(first + i, spec_.out, {0, 0}, y, discarded_.data());
         Transform<kA>(spec_.out.channels, outputs.Loader(i),
-                      [&pixels, bias, relu = spec_.relu](Vector value, int64_t point, int64_t channel) HWY_ATTR {
+                      [&pixels, bias, relu = spec_.relu](Vector value, int64_t point,
+                                                         int64_t channel) HWY_ATTR {
                         value += Get(bias + channel);
                         Put(relu ? Rectify(value) : value, pixels[point] + channel);
                       });
@@ -160,7 +172,8 @@ class WinogradConvolution final : public Layer {
     }
   }
 
-  void Backward(const Pass& pass, const float* x, const float* /*y*/, float* dy, float* dx) override {
+  void Backward(const Pass& pass, const float* x, const float* /*y*/, float* dy,
+                float* dx) override {
     float* scratch = pass.scratch;
     const Planes inputs = inputs_.At(scratch);
     const Planes outputs = outputs_.At(scratch);
@@ -176,29 +189,44 @@ class WinogradConvolution final : public Layer {
       const int64_t count = std::min(block_, tiles - first);
       TransformInputs(x, first, count, inputs);
       for (int64_t i = 0; i < count; ++i) {
-        const auto pixels = PixelsOf<kTile, const float>(first + i, spec_.out, {0, 0}, dy, zeros_.data());
-        Transform<Transposed(kA)>(spec_.out.channels, PixelLoader(pixels.data()), outputs.Storer(i));
+        const auto pixels =
+            PixelsOf<kTile, const float>(first + i, spec_.out, {0, 0}, dy, zeros_.data());
+        Transform<Transposed(kA)>(spec_.out.channels, PixelLoader(pixels.data()),
+                                  outputs.Storer(i));
       }
       for (int64_t point = 0; point < kPoints; ++point) {
-        Multiply({.rows = spec_.in.channels, .columns = spec_.out.channels, .depth = count,
-                  .a = inputs.Plane(point), .row_offsets = counting_.data(), .depth_offsets = input_rows_.data(),
-                  .b = outputs.Plane(point), .b_stride = outputs.row_stride,
-                  .c = gradients.Plane(point), .c_stride = gradients.row_stride,
-                  .start = first == 0 ? nullptr : gradients.Plane(point), .start_stride = gradients.row_stride});
+        Multiply({.rows = spec_.in.channels,
+                  .columns = spec_.out.channels,
+                  .depth = count,
+                  .a = inputs.Plane(point),
+                  .row_offsets = counting_.data(),
+                  .depth_offsets = input_rows_.data(),
+                  .b = outputs.Plane(point),
+                  .b_stride = outputs.row_stride,
+                  .c = gradients.Plane(point),
+                  .c_stride = gradients.row_stride,
+                  .start = first == 0 ? nullptr : gradients.Plane(point),
+                  .start_stride = gradients.row_stride});
         if (dx == nullptr) continue;
         // The inputs' gradients take their place.
-        Multiply({.rows = count, .columns = spec_.in.channels, .depth = spec_.out.channels,
-                  .a = outputs.Plane(point), .row_offsets = output_rows_.data(), .depth_offsets = counting_.data(),
-                  .b = transposes.Plane(point), .b_stride = transposes.row_stride,
-                  .c = inputs.Plane(point), .c_stride = inputs.row_stride});
+        Multiply({.rows = count,
+                  .columns = spec_.in.channels,
+                  .depth = spec_.out.channels,
+                  .a = outputs.Plane(point),
+                  .row_offsets = output_rows_.data(),
+                  .depth_offsets = counting_.data(),
+                  .b = transposes.Plane(point),
+                  .b_stride = transposes.row_stride,
+                  .c = inputs.Plane(point),
+                  .c_stride = inputs.row_stride});
       }
       if (dx != nullptr) AddInputGradients(inputs, first, count, dx);
     }
     for (int64_t row = 0; row < spec_.in.channels; ++row) {
       Transform<Transposed(kG)>(
           spec_.out.channels, gradients.Loader(row),
-          [to = pass.weight_target + row * spec_.weight_stride(), stride = KernelStride(), scale = pass.scale](
-              Vector value, int64_t point, int64_t channel) HWY_ATTR {
+          [to = pass.weight_target + row * spec_.weight_stride(), stride = KernelStride(),
+           scale = pass.scale](Vector value, int64_t point, int64_t channel) HWY_ATTR {
             float* target = to + point * stride + channel;
             Put(hn::MulAdd(value, Splat(scale), Get(target)), target);
           });
@@ -209,25 +237,28 @@ class WinogradConvolution final : public Layer {
   // Tiles are transformed and multiplied in blocks of about this size: enough to use each weight
   // many times, and few enough to stay in the cache.
   static int64_t BlockOf(int64_t tiles) {
-    const int64_t kBlock = getenv("WBLOCK") ? atoi(getenv("WBLOCK")) : 64;  // TUNE
+    constexpr int64_t kBlock = 64;
     return CeilDiv(tiles, CeilDiv(tiles, kBlock));
   }
 
   // From one point of the kernel to the next, in the weight.
   int64_t KernelStride() const { return spec_.in.channels * spec_.weight_stride(); }
 
-  // The pixels of a tile's square, which starts `margin` before the tile. Those beyond the image are
-  // `outside`.
+  // The pixels of a tile's square, which starts `margin` before the tile. Those beyond the image
+  // are `outside`.
   template <int64_t kSize, typename T>
-  std::array<T*, kSize * kSize> PixelsOf(int64_t tile, const Geometry& geometry, Extent margin, T* images, T* outside) const {
+  std::array<T*, kSize * kSize> PixelsOf(int64_t tile, const Geometry& geometry, Extent margin,
+                                         T* images, T* outside) const {
     T* image = images + tile / grid_.area() * geometry.size();
     const int64_t top = tile % grid_.area() / grid_.width * kTile - margin.height;
     const int64_t left = tile % grid_.width * kTile - margin.width;
     std::array<T*, kSize * kSize> pixels;
     for (int64_t y = top; y < top + kSize; ++y) {
       for (int64_t x = left; x < left + kSize; ++x) {
-        const bool inside = y >= 0 && y < geometry.image.height && x >= 0 && x < geometry.image.width;
-        pixels[(y - top) * kSize + x - left] = inside ? image + (y * geometry.image.width + x) * geometry.pitch : outside;
+        const bool inside =
+            y >= 0 && y < geometry.image.height && x >= 0 && x < geometry.image.width;
+        pixels[(y - top) * kSize + x - left] =
+            inside ? image + (y * geometry.image.width + x) * geometry.pitch : outside;
       }
     }
     return pixels;
@@ -242,18 +273,20 @@ class WinogradConvolution final : public Layer {
 
   void AddInputGradients(const Planes& gradients, int64_t first, int64_t count, float* dx) {
     for (int64_t i = 0; i < count; ++i) {
-      const auto pixels = PixelsOf<kSide>(first + i, spec_.in, spec_.padding, dx, discarded_.data());
-      Transform<Transposed(kB)>(spec_.in.channels, gradients.Loader(i),
-                                [&pixels](Vector value, int64_t point, int64_t channel) HWY_ATTR {
-                                  Put(Get(pixels[point] + channel) + value, pixels[point] + channel);
-                                });
+      const auto pixels =
+          PixelsOf<kSide>(first + i, spec_.in, spec_.padding, dx, discarded_.data());
+      Transform<Transposed(kB)>(
+          spec_.in.channels, gradients.Loader(i),
+          [&pixels](Vector value, int64_t point, int64_t channel)
+              HWY_ATTR { Put(Get(pixels[point] + channel) + value, pixels[point] + channel); });
     }
   }
 
-  void TransformTransposedWeight(const float* weight, const Planes& kernel, const Planes& transposes) const {
+  void TransformTransposedWeight(const float* weight, const Planes& kernel,
+                                 const Planes& transposes) const {
     for (int64_t point = 0; point < kKernelPoints; ++point) {
-      Transpose(weight + point * KernelStride(), spec_.in.channels, spec_.out.channels, spec_.weight_stride(),
-                kernel.Plane(point), kernel.row_stride);
+      Transpose(weight + point * KernelStride(), spec_.in.channels, spec_.out.channels,
+                spec_.weight_stride(), kernel.Plane(point), kernel.row_stride);
     }
     for (int64_t row = 0; row < spec_.out.channels; ++row) {
       Transform<kG>(spec_.in.channels, kernel.Loader(row), transposes.Storer(row));

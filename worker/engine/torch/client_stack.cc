@@ -59,17 +59,19 @@ std::vector<int> DropoutNodes(const pb::Graph& graph) {
   return nodes;
 }
 
-ClientStack::ClientStack(const Job& job, const StateLayout& layout, const DeviceTable& data, int64_t slots,
-                         at::Device device)
+ClientStack::ClientStack(const Job& job, const StateLayout& layout, const DeviceTable& data,
+                         int64_t slots, at::Device device)
     : job_(job),
       layout_(layout),
       data_(data),
       optimizer_(job.experiment.client().optimizer()),
-      runner_(job.model, job.model.train(), ProductPrecision::For(job.experiment.precision(), device)),
+      runner_(job.model, job.model.train(),
+              ProductPrecision::For(job.experiment.precision(), device)),
       dropout_nodes_(DropoutNodes(job.model.train())),
       state_(ModelState::Zeros(layout, device, {slots})),
-      records_(at::zeros({slots * (SlotRecord::RowsField(dropout_nodes_.size()) + job.LargestBatch())},
-                         state_.integers.options())),
+      records_(
+          at::zeros({slots * (SlotRecord::RowsField(dropout_nodes_.size()) + job.LargestBatch())},
+                    state_.integers.options())),
       losses_(at::zeros({slots}, at::dtype(at::kDouble).device(device))) {
   const auto buffer = [&] { return state_.floats.new_zeros({slots, layout.parameter_size()}); };
   if (job.ReturnsGradient() || !optimizer_.IsPlain()) gradient_ = buffer();
@@ -79,25 +81,32 @@ ClientStack::ClientStack(const Job& job, const StateLayout& layout, const Device
 
 void ClientStack::Reset(const at::Tensor& slots, const ModelState& start) {
   state_.floats.index_copy_(0, slots, start.floats.expand({slots.numel(), -1}));
-  if (layout_.integer_size() > 0) state_.integers.index_copy_(0, slots, start.integers.expand({slots.numel(), -1}));
+  if (layout_.integer_size() > 0)
+    state_.integers.index_copy_(0, slots, start.integers.expand({slots.numel(), -1}));
   losses_.index_fill_(0, slots, 0);
   if (job_.ReturnsGradient()) gradient_.index_fill_(0, slots, 0);
   if (first_moment_.defined()) first_moment_.index_fill_(0, slots, 0);
-  if (second_moment_.defined()) second_moment_.index_fill_(0, slots, optimizer_.rule().initial_second_moment);
+  if (second_moment_.defined())
+    second_moment_.index_fill_(0, slots, optimizer_.rule().initial_second_moment);
 }
 
-void ClientStack::Load(const at::Tensor& records) { FirstRows(records_, records.numel()).copy_(records); }
+void ClientStack::Load(const at::Tensor& records) {
+  FirstRows(records_, records.numel()).copy_(records);
+}
 
 void ClientStack::Step(const StepShape& shape) {
   const int64_t rows_field = SlotRecord::RowsField(dropout_nodes_.size());
-  const at::Tensor records = FirstRows(records_, shape.slots * (rows_field + shape.width)).view({shape.slots, -1});
+  const at::Tensor records =
+      FirstRows(records_, shape.slots * (rows_field + shape.width)).view({shape.slots, -1});
   const at::Tensor rows = records.narrow(1, rows_field, shape.width);
   const at::Tensor row_counts = records.select(1, SlotRecord::kRowCount);
   const at::Tensor row_mask =
-      shape.padded ? (at::arange(shape.width, rows.options()) < row_counts.unsqueeze(1)).to(at::kFloat)
-                   : at::Tensor();
+      shape.padded
+          ? (at::arange(shape.width, rows.options()) < row_counts.unsqueeze(1)).to(at::kFloat)
+          : at::Tensor();
 
-  const ModelState active{FirstRows(state_.floats, shape.slots), FirstRows(state_.integers, shape.slots)};
+  const ModelState active{FirstRows(state_.floats, shape.slots),
+                          FirstRows(state_.integers, shape.slots)};
   std::vector<at::Tensor> tensors;
   std::vector<at::Tensor> parameters;
   std::vector<std::pair<at::Tensor, at::Tensor>> buffers;
@@ -107,34 +116,42 @@ void ClientStack::Step(const StepShape& shape) {
       tensors.push_back(parameters.emplace_back(view.variable_data().requires_grad_()));
     } else {
       // vmap's batch norm reshapes its running statistics, and so would update a copy of a view.
-      tensors.push_back(buffers.emplace_back(view, view.clone(at::MemoryFormat::Contiguous)).second);
+      tensors.push_back(
+          buffers.emplace_back(view, view.clone(at::MemoryFormat::Contiguous)).second);
     }
   }
 
   const at::Tensor outputs = Forward(records, rows, row_mask, tensors);
   for (const auto& [view, updated] : buffers) view.copy_(updated);
   at::Tensor losses = RowLosses(job_.experiment.model().loss(), outputs.flatten(0, 1),
-                                data_.Targets(rows).flatten(0, 1)).view({shape.slots, -1});
+                                data_.Targets(rows).flatten(0, 1))
+                          .view({shape.slots, -1});
   losses = (shape.padded ? losses * row_mask : losses).sum(1);
-  const std::vector<at::Tensor> gradients = torch::autograd::grad({(losses / row_counts).sum()}, parameters);
+  const std::vector<at::Tensor> gradients =
+      torch::autograd::grad({(losses / row_counts).sum()}, parameters);
   FirstRows(losses_, shape.slots).add_(losses.detach());
   Update(records.narrow(1, SlotRecord::kStepSize, 1).view(at::kFloat), gradients);
 }
 
-at::Tensor ClientStack::Forward(const at::Tensor& records, const at::Tensor& rows, const at::Tensor& row_mask,
+at::Tensor ClientStack::Forward(const at::Tensor& records, const at::Tensor& rows,
+                                const at::Tensor& row_mask,
                                 absl::Span<const at::Tensor> state) const {
   const at::Tensor examples = data_.Examples(rows);
   const VmapScope vmap(rows.size(0));
   std::vector<at::Tensor> mapped;
   for (const at::Tensor& tensor : state) mapped.push_back(vmap.Wrap(tensor));
   const auto dropout = [&](const at::Tensor& x, double p, int node) {
-    const int64_t field = SlotRecord::kKeys + 2 * (std::ranges::find(dropout_nodes_, node) - dropout_nodes_.begin());
-    const at::Tensor bits = DropoutBits(at::arange(x.numel(), records.options()),
-                                        records.narrow(1, field, 1), records.narrow(1, field + 1, 1));
+    const int64_t field =
+        SlotRecord::kKeys + 2 * (std::ranges::find(dropout_nodes_, node) - dropout_nodes_.begin());
+    const at::Tensor bits =
+        DropoutBits(at::arange(x.numel(), records.options()), records.narrow(1, field, 1),
+                    records.narrow(1, field + 1, 1));
     const DropoutRate rate(p);
-    return x * vmap.Wrap((bits >= int64_t{rate.threshold}).to(at::kFloat).mul_(rate.scale)).view(x.sizes());
+    return x * vmap.Wrap((bits >= int64_t{rate.threshold}).to(at::kFloat).mul_(rate.scale))
+                   .view(x.sizes());
   };
-  return VmapScope::Unwrap(runner_.Run({vmap.Wrap(examples), mapped, dropout, vmap.Wrap(row_mask)}));
+  return VmapScope::Unwrap(
+      runner_.Run({vmap.Wrap(examples), mapped, dropout, vmap.Wrap(row_mask)}));
 }
 
 void ClientStack::Update(const at::Tensor& step_sizes, absl::Span<const at::Tensor> gradients) {

@@ -20,7 +20,8 @@ std::vector<int> DropoutNodes(const pb::Graph& graph);
 // step that trains them all. Tensors of slot numbers are int64, on the device.
 class ClientStack {
  public:
-  ClientStack(const Job& job, const StateLayout& layout, const DeviceTable& data, int64_t slots, at::Device device);
+  ClientStack(const Job& job, const StateLayout& layout, const DeviceTable& data, int64_t slots,
+              at::Device device);
 
   // Gives `slots` a fresh client that starts from `start`.
   void Reset(const at::Tensor& slots, const ModelState& start);

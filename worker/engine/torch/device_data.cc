@@ -13,7 +13,8 @@ Shape Joined(at::IntArrayRef front, at::IntArrayRef back) {
 
 }  // namespace
 
-at::Tensor ToDevice(const void* values, const Shape& shape, at::ScalarType type, at::Device device) {
+at::Tensor ToDevice(const void* values, const Shape& shape, at::ScalarType type,
+                    at::Device device) {
   return at::from_blob(const_cast<void*>(values), shape, type).to(device);
 }
 
@@ -26,7 +27,10 @@ DeviceTable::DeviceTable(const Store& store, const Table& table, at::Device devi
       example_shape_(store.example_shape().begin(), store.example_shape().end()) {}
 
 at::Tensor DeviceTable::Examples(const at::Tensor& rows) const {
-  return x_.index_select(0, rows.flatten()).sub(shift_).mul_(scale_).view(Joined(rows.sizes(), example_shape_));
+  return x_.index_select(0, rows.flatten())
+      .sub(shift_)
+      .mul_(scale_)
+      .view(Joined(rows.sizes(), example_shape_));
 }
 
 at::Tensor DeviceTable::Targets(const at::Tensor& rows) const {

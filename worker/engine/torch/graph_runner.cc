@@ -22,7 +22,8 @@ enum class Role : uint8_t { kPlain, kProduct, kNorm, kBatchNorm, kDropout };
 Role RoleOf(const pb::Node& node) {
   if (node.op() == "aten::conv2d" || node.op() == "aten::linear") return Role::kProduct;
   if (node.op() == "aten::dropout" && ArgumentOf(node, "train").flag()) return Role::kDropout;
-  if (node.op() == "aten::batch_norm" && ArgumentOf(node, "training").flag()) return Role::kBatchNorm;
+  if (node.op() == "aten::batch_norm" && ArgumentOf(node, "training").flag())
+    return Role::kBatchNorm;
   return node.op().ends_with("_norm") ? Role::kNorm : Role::kPlain;
 }
 
@@ -52,7 +53,8 @@ at::Tensor MaskedBatchNorm(const c10::Stack& arguments, const at::Tensor& row_ma
   const at::Tensor share = (row_mask / count).view({-1, 1, 1});
   const at::Tensor mean = (x * share).sum(at::IntArrayRef{0, 2}, /*keepdim=*/true);
   const at::Tensor centered = x - mean;
-  const at::Tensor variance = (centered * centered * share).sum(at::IntArrayRef{0, 2}, /*keepdim=*/true);
+  const at::Tensor variance =
+      (centered * centered * share).sum(at::IntArrayRef{0, 2}, /*keepdim=*/true);
   if (arguments[kMean].isTensor()) {
     const double momentum = arguments[kMomentum].toDouble();
     const auto track = [&](const c10::IValue& running, const at::Tensor& value) {
@@ -83,7 +85,8 @@ ProductPrecision ProductPrecision::For(pb::Experiment::Precision precision, at::
   return {at::kBFloat16, device.is_cpu() && !CpuHasBf16()};
 }
 
-GraphRunner::GraphRunner(const pb::ModelGraph& model, const pb::Graph& graph, ProductPrecision precision)
+GraphRunner::GraphRunner(const pb::ModelGraph& model, const pb::Graph& graph,
+                         ProductPrecision precision)
     : precision_(precision) {
   // Values are numbered: the state, the input, then each node's output.
   absl::flat_hash_map<std::string, size_t> numbers;
@@ -92,10 +95,12 @@ GraphRunner::GraphRunner(const pb::ModelGraph& model, const pb::Graph& graph, Pr
   for (const pb::Node& node : graph.nodes()) {
     const std::pair<std::string, std::string> name = absl::StrSplit(node.op(), '.');
     Step& step = steps_.emplace_back(
-        c10::Dispatcher::singleton().findSchemaOrThrow(name.first.c_str(), name.second.c_str()), RoleOf(node));
+        c10::Dispatcher::singleton().findSchemaOrThrow(name.first.c_str(), name.second.c_str()),
+        RoleOf(node));
     for (const c10::Argument& formal : step.op.schema().arguments()) {
       const pb::Argument& given = ArgumentOf(node, formal.name());
-      if (given.has_tensor()) step.tensors.emplace_back(step.constants.size(), numbers.at(given.tensor()));
+      if (given.has_tensor())
+        step.tensors.emplace_back(step.constants.size(), numbers.at(given.tensor()));
       step.constants.push_back(node.arguments().contains(formal.name())
                                    ? ConstantOf(given)
                                    : formal.default_value().value_or(c10::IValue()));

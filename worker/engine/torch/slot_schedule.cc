@@ -45,7 +45,8 @@ void SlotSchedule::Start(int64_t round, absl::Span<const int64_t> clients, doubl
     const auto [batches, queue] = loads.top();
     loads.pop();
     queues[queue].push_back(position);
-    loads.emplace(batches + CeilDiv(job_.store.ClientSize(clients[position]), job_.LargestBatch()), queue);
+    loads.emplace(batches + CeilDiv(job_.store.ClientSize(clients[position]), job_.LargestBatch()),
+                  queue);
   }
   for (int64_t slot = active_ - 1; slot >= 0; --slot, loads.pop()) {
     const std::vector<int64_t>& queue = queues[loads.top().second];
@@ -86,7 +87,8 @@ std::optional<Tick> SlotSchedule::Next(std::vector<int64_t>& table) {
       slot.busy = false;
     }
   });
-  tick.finishing_positions = Append(table, [&] { table.insert(table.end(), positions.begin(), positions.end()); });
+  tick.finishing_positions =
+      Append(table, [&] { table.insert(table.end(), positions.begin(), positions.end()); });
   return tick;
 }
 
@@ -101,14 +103,17 @@ StepShape SlotSchedule::ShapeOf(int64_t active) const {
   return {Bucket(active, std::ssize(slots_)), width, shortest < width};
 }
 
-void SlotSchedule::AppendRecord(const ClientBatches& batches, int64_t width, std::vector<int64_t>& table) const {
+void SlotSchedule::AppendRecord(const ClientBatches& batches, int64_t width,
+                                std::vector<int64_t>& table) const {
   const absl::Span<const int32_t> rows = batches.rows();
   table.push_back(std::ssize(rows));
-  table.push_back(std::bit_cast<int64_t>(job_.ReturnsGradient() ? StepSize<float>{batches.share(), 0}
-                                                                : optimizer_.SizeOf(batches.step(), lr_factor_)));
+  table.push_back(std::bit_cast<int64_t>(job_.ReturnsGradient()
+                                             ? StepSize<float>{batches.share(), 0}
+                                             : optimizer_.SizeOf(batches.step(), lr_factor_)));
   for (const int node : dropout_nodes_) {
     const uint64_t key = batches.DropoutKey(node);
-    table.insert(table.end(), {static_cast<int64_t>(key & UINT32_MAX), static_cast<int64_t>(key >> 32)});
+    table.insert(table.end(),
+                 {static_cast<int64_t>(key & UINT32_MAX), static_cast<int64_t>(key >> 32)});
   }
   table.insert(table.end(), rows.begin(), rows.end());
   // Padding repeats a real row, so it is finite wherever the batch is.

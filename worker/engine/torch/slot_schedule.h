@@ -32,7 +32,9 @@ struct SlotRecord {
   // The low and high half of a key for each dropout.
   static constexpr int64_t kKeys = 2;
   // The numbers of the rows.
-  static constexpr int64_t RowsField(size_t dropouts) { return kKeys + 2 * static_cast<int64_t>(dropouts); }
+  static constexpr int64_t RowsField(size_t dropouts) {
+    return kKeys + 2 * static_cast<int64_t>(dropouts);
+  }
 };
 
 // A range of the table that `SlotSchedule::Next` writes.

@@ -19,8 +19,9 @@ namespace {
 // x times its mask, made in x's own layout.
 at::Tensor Dropout(const at::Tensor& x, double p, uint64_t key) {
   const bool channels_last = x.dim() == 4 && x.is_contiguous(at::MemoryFormat::ChannelsLast);
-  const at::Tensor mask = at::empty(x.sizes(), at::kFloat, channels_last ? at::MemoryFormat::ChannelsLast
-                                                                         : at::MemoryFormat::Contiguous);
+  const at::Tensor mask =
+      at::empty(x.sizes(), at::kFloat,
+                channels_last ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous);
   const int64_t size = x.numel() / x.size(0);
   const int64_t pixels = channels_last ? size / x.size(1) : 1;
   const FloatBuffer ones(size, 1.0F);
@@ -42,7 +43,8 @@ class TorchNetwork final : public Network {
 
   bool CanStepInPlace(int64_t /*rows*/) const override { return true; }
 
-  double AddGradient(const ClientBatches& batch, HostState state, float scale, float* target) override {
+  double AddGradient(const ClientBatches& batch, HostState state, float scale,
+                     float* target) override {
     Bind(state);
     if (target != bound_target_) {
       bound_target_ = target;
@@ -53,10 +55,10 @@ class TorchNetwork final : public Network {
       }
     }
     const auto [x, y] = Gather(job_.store.train(), batch.rows());
-    const at::Tensor outputs = runner_.Run(
-        {x, tensors_, [&](const at::Tensor& value, double p, int node) {
-           return Dropout(value, p, batch.DropoutKey(node));
-         }});
+    const at::Tensor outputs =
+        runner_.Run({x, tensors_, [&](const at::Tensor& value, double p, int node) {
+                       return Dropout(value, p, batch.DropoutKey(node));
+                     }});
     const at::Tensor loss = RowLosses(job_.experiment.model().loss(), outputs, y).mean();
     const std::vector<at::Tensor> gradients = torch::autograd::grad({loss}, parameters_);
     for (size_t i = 0; i < gradients.size(); ++i) targets_[i].add_(gradients[i], scale);
@@ -89,7 +91,8 @@ class TorchNetwork final : public Network {
     }
   }
 
-  std::pair<at::Tensor, at::Tensor> Gather(const Table& table, absl::Span<const int32_t> rows) const {
+  std::pair<at::Tensor, at::Tensor> Gather(const Table& table,
+                                           absl::Span<const int32_t> rows) const {
     Shape shape{std::ssize(rows)};
     shape.insert(shape.end(), job_.model.input_shape().begin(), job_.model.input_shape().end());
     const at::Tensor x = at::empty(shape, at::kFloat);
@@ -118,7 +121,8 @@ Arrangements ChannelsLast(const pb::ModelGraph& model) {
   for (const pb::StateTensor& tensor : model.state()) {
     if (tensor.shape_size() != 4) continue;
     const Shape sizes(tensor.shape().begin(), tensor.shape().end());
-    arrangements[tensor.name()] = {sizes, {sizes[1] * sizes[2] * sizes[3], 1, sizes[1] * sizes[3], sizes[1]}};
+    arrangements[tensor.name()] = {
+        sizes, {sizes[1] * sizes[2] * sizes[3], 1, sizes[1] * sizes[3], sizes[1]}};
   }
   return arrangements;
 }
@@ -126,7 +130,8 @@ Arrangements ChannelsLast(const pb::ModelGraph& model) {
 }  // namespace
 
 NetworkSource TorchNetworks(const Job& job) {
-  return {StateLayout(job.model, ChannelsLast(job.model)), [&job](Mode mode, const StateLayout& layout) {
+  return {StateLayout(job.model, ChannelsLast(job.model)),
+          [&job](Mode mode, const StateLayout& layout) {
             return std::make_unique<TorchNetwork>(job, mode, layout);
           }};
 }
