@@ -1,7 +1,7 @@
-"""Times fedflock against other simulators on this machine's CPU.
+"""Times fedflock against other simulators on this machine's CPU or GPU.
 
-Exit status 1 means that a first-step target was missed, or that a simulator failed or did not
-learn.
+Exit status 1 means that a target was missed (on a CPU, a first-step target), or that a simulator
+failed or did not learn.
 """
 
 import argparse
@@ -13,10 +13,10 @@ import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
-from bench import comparison, product, scale, table
+from bench import comparison, gpu, product, scale, table
 from bench.peers import launch
 from bench.process import BenchError
-from bench.workloads import MAIN, OTHER, WORKLOADS
+from bench.workloads import GPU, MAIN, OTHER, WORKLOADS
 
 SCALE = "scale"
 GROUPS = {"main": [*MAIN], "other": [*OTHER], "all": [*WORKLOADS, SCALE]}
@@ -27,10 +27,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--workloads",
         nargs="+",
-        choices=[*WORKLOADS, SCALE, *GROUPS],
-        default=["main", SCALE],
+        choices=[*(WORKLOADS | GPU), SCALE, *GROUPS],
         metavar="NAME",
-        help="any of %(choices)s (default: main scale)",
+        help="any of %(choices)s (default: main scale; on a GPU, its whole table)",
     )
     parser.add_argument(
         "--peers",
@@ -40,7 +39,20 @@ def parse_arguments() -> argparse.Namespace:
         metavar="NAME",
         help="any of %(choices)s (default: every peer)",
     )
-    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
+    parser.add_argument(
+        "--precision", choices=gpu.PRECISIONS, help="default: fp32; on a GPU, each in turn"
+    )
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument(
+        "--rehearse",
+        action="store_true",
+        help="run the GPU table on the CPU with tiny cohorts, to check that it works",
+    )
+    parser.add_argument(
+        "--seconds",
+        type=float,
+        help="a budget for the GPU table: timings are shorter, and what does not fit is left out",
+    )
     parser.add_argument(
         "--json",
         type=Path,
@@ -48,15 +60,48 @@ def parse_arguments() -> argparse.Namespace:
         metavar="FILE",
         help="where the figures are written (default: build/bench.json)",
     )
-    return parser.parse_args()
+    arguments = parser.parse_args()
+    if arguments.device == "cuda" or arguments.rehearse:
+        arguments.benchmark = benchmark_gpu
+        arguments.workloads = arguments.workloads or [*GPU]
+        known = [*GPU]
+    else:
+        arguments.benchmark = benchmark_cpu
+        arguments.workloads = arguments.workloads or ["main", SCALE]
+        arguments.precision = arguments.precision or "fp32"
+        known = [*WORKLOADS, SCALE, *GROUPS]
+        if arguments.precision == "tf32" or arguments.seconds is not None:
+            parser.error("--precision tf32 and --seconds need --device cuda or --rehearse")
+    if not set(arguments.workloads) <= set(known):
+        parser.error(f"--workloads: this device's are {', '.join(known)}")
+    arguments.peers = [peer for peer in launch.PEERS if peer in arguments.peers]
+    return arguments
 
 
-def benchmark(arguments: argparse.Namespace, scratch: Path) -> list[str]:
+def write_json(path: Path, record: object) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # A run that is killed leaves the last whole file.
+    draft = path.with_name(f"{path.name}.part")
+    draft.write_text(json.dumps(record, indent=2) + "\n")
+    draft.replace(path)
+
+
+def benchmark_gpu(arguments: argparse.Namespace, scratch: Path) -> list[str]:
     """Prints and writes the results, and returns the failures."""
-    product.binary()  # Fails now, and not after the peers have run.
+    precisions = [arguments.precision] if arguments.precision else gpu.PRECISIONS
+    plan = gpu.Plan(
+        arguments.workloads, precisions, arguments.peers, arguments.rehearse, arguments.seconds
+    )
+    results = gpu.measure(plan, scratch, lambda so_far: write_json(arguments.json, so_far.record()))
+    print(f"\n{results.title}\n\n{table.gpu(results.rows, results.matmul_flops)}")
+    return results.failures
+
+
+def benchmark_cpu(arguments: argparse.Namespace, scratch: Path) -> list[str]:
+    """Prints and writes the results, and returns the failures."""
     chosen = {name for word in arguments.workloads for name in GROUPS.get(word, [word])}
     names = [name for name in WORKLOADS if name in chosen]
-    peers = [peer for peer in launch.PEERS if peer in arguments.peers]
+    peers = arguments.peers
     cores = len(os.sched_getaffinity(0))
 
     rates = launch.matmul_rates(scratch) if names else {}
@@ -83,8 +128,7 @@ def benchmark(arguments: argparse.Namespace, scratch: Path) -> list[str]:
         "scale": [asdict(figure) for figure in figures],
         "failures": failures,
     }
-    arguments.json.parent.mkdir(parents=True, exist_ok=True)
-    arguments.json.write_text(json.dumps(record, indent=2) + "\n")
+    write_json(arguments.json, record)
     return failures
 
 
@@ -94,8 +138,9 @@ def main() -> int:
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     try:
+        product.binary()  # Fails now, and not after the peers have run.
         with tempfile.TemporaryDirectory(prefix="fedflock-bench-") as scratch:
-            failures = benchmark(arguments, Path(scratch))
+            failures = arguments.benchmark(arguments, Path(scratch))
     except BenchError as error:
         failures = [str(error)]
     except KeyboardInterrupt:

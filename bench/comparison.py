@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from bench import data, layers, product
+from bench import data, product
 from bench.peers import launch
-from bench.process import BenchError
+from bench.process import BenchError, UntimedError
 from bench.timing import Timing
 from bench.workloads import WORKLOADS
 
@@ -31,26 +31,38 @@ class Verdict:
 class Comparison:
     workload: str
     multiplications: int
+    parameters: int
     timings: dict[str, Timing] = field(default_factory=dict)
     verdicts: dict[str, Verdict] = field(default_factory=dict)
+    # Why each of these was left out.
+    untimed: dict[str, str] = field(default_factory=dict)
     # Anything here fails the benchmark.
     failures: list[str] = field(default_factory=list)
 
-    def record(self, simulator: str, measure: Callable[[], Timing]) -> None:
+    def record(
+        self, simulator: str, measure: Callable[[], Timing], must_learn: bool = True
+    ) -> None:
         print(f"Timing {self.workload}: {simulator}", file=sys.stderr)
         try:
             timing = self.timings[simulator] = measure()
+        except UntimedError as error:
+            self.untimed[simulator] = str(error)
+            return
         except BenchError as error:
             self.failures.append(f"{simulator}: {error}")
             return
-        if not timing.learns:
+        if must_learn and not timing.learns:
             self.failures.append(f"{simulator}: the training loss did not fall")
-        expected = layers.parameter_count(WORKLOADS[self.workload].layers)
-        if timing.parameters != expected:
-            self.failures.append(f"{simulator}: {timing.parameters} parameters, not {expected}")
+        if (found := timing.parameters) != self.parameters:
+            self.failures.append(f"{simulator}: {found} parameters, not {self.parameters}")
 
     def judge(
-        self, engine: str, peers: Sequence[str], first_step: float | None, target: float
+        self,
+        engine: str,
+        peers: Sequence[str],
+        first_step: float | None,
+        target: float,
+        name: str | None = None,
     ) -> None:
         """Compares the engine with the fastest of those peers that were timed."""
         seconds = {peer: self.timings[peer].seconds for peer in peers if peer in self.timings}
@@ -58,7 +70,7 @@ class Comparison:
             return
         peer = min(seconds, key=seconds.__getitem__)
         speed_up = seconds[peer] / self.timings[engine].seconds
-        self.verdicts[engine] = Verdict(
+        self.verdicts[name or engine] = Verdict(
             peer=peer, speed_up=speed_up, first_step=first_step, target=target
         )
         if first_step is not None and speed_up < first_step:
@@ -68,12 +80,12 @@ class Comparison:
 def compare(name: str, peers: Sequence[str], precision: str, scratch: Path) -> Comparison:
     workload = WORKLOADS[name]
     train = data.write_workload(workload, scratch)
-    result = Comparison(name, workload.round_multiplications)
+    result = Comparison(name, workload.round_multiplications, workload.parameter_count)
     for peer in peers:
         result.record(peer, partial(launch.measure, peer, name, train, precision, scratch))
     fedflock = partial(product.measure, product.experiment_for(workload, train, precision), scratch)
-    result.record(FEDFLOCK, fedflock)
-    result.record(TORCH_ENGINE, partial(fedflock, "--engine", "torch", repeats=2))
+    result.record(FEDFLOCK, partial(fedflock, product.Pace()))
+    result.record(TORCH_ENGINE, partial(fedflock, product.Pace(repeats=2), "--engine", "torch"))
 
     if precision == "bf16":
         result.judge(FEDFLOCK, peers, None, BF16_TARGET)

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bench import process, product
-from bench.layers import IMAGE
-from bench.workloads import Workload
+from bench.workloads import FASHION_MNIST, Workload
 
 NAME = "fashion-mnist"
 IMAGES = "train-images-idx3-ubyte.gz"
 LABELS = "train-labels-idx1-ubyte.gz"
+CLASSES = 10
 
 
 def write_clients(path: Path, x: NDArray[np.uint8], y: NDArray[np.uint8], examples: int) -> None:
@@ -31,6 +31,23 @@ def write_workload(workload: Workload, scratch: Path) -> Path:
     return path
 
 
+def is_at_hand(workload: Workload) -> bool:
+    return workload.image == FASHION_MNIST and _find() is not None
+
+
+def write_random(workload: Workload, scratch: Path) -> Path:
+    """Noise over one blocky pattern a class, so that the loss falls as it would on real images."""
+    random = np.random.default_rng(0)
+    channels, height, width = workload.image
+    blocks = random.random((CLASSES, channels, height // 4, width // 4)) < 0.3
+    patterns = 192 * blocks.astype(np.uint8).repeat(4, axis=2).repeat(4, axis=3)
+    labels = random.permutation(np.arange(workload.clients * workload.examples) % CLASSES)
+    noise = random.integers(64, size=(len(labels), *workload.image), dtype=np.uint8)
+    path = scratch / f"random-{workload.clients}x{workload.examples}x{channels}x{height}.npz"
+    write_clients(path, patterns[labels] + noise, labels.astype(np.uint8), workload.examples)
+    return path
+
+
 @functools.cache
 def _fashion_mnist(scratch: Path) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
     folder = _find() or _download(scratch)
@@ -38,7 +55,7 @@ def _fashion_mnist(scratch: Path) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]
     def read(name: str, header: int) -> NDArray[np.uint8]:
         return np.frombuffer(gzip.decompress((folder / name).read_bytes()), np.uint8, offset=header)
 
-    return read(IMAGES, 16).reshape(-1, *IMAGE), read(LABELS, 8)
+    return read(IMAGES, 16).reshape(-1, *FASHION_MNIST), read(LABELS, 8)
 
 
 def _find() -> Path | None:

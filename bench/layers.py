@@ -6,7 +6,6 @@ from dataclasses import asdict, dataclass
 from typing import ClassVar
 
 Shape = tuple[int, ...]
-IMAGE: Shape = (1, 28, 28)
 
 
 @dataclass(frozen=True)
@@ -72,9 +71,8 @@ class Flatten(Layer):
 Layers = tuple[Layer, ...]
 
 
-def _walk(layers: Layers) -> Iterator[tuple[list[Shape], int]]:
+def _walk(layers: Layers, shape: Shape) -> Iterator[tuple[list[Shape], int]]:
     """Yields each layer's parameter shapes and its forward multiplications for one example."""
-    shape = IMAGE
     for layer in layers:
         match layer:
             case Linear(width):
@@ -95,22 +93,14 @@ def _walk(layers: Layers) -> Iterator[tuple[list[Shape], int]]:
                 shape = (math.prod(shape),)
 
 
-def shapes_by_layer(layers: Layers) -> list[list[Shape]]:
+def shapes_by_layer(layers: Layers, image: Shape) -> list[list[Shape]]:
     """The parameters' shapes in PyTorch's order, for each layer that has any."""
-    return [shapes for shapes, _ in _walk(layers)]
+    return [shapes for shapes, _ in _walk(layers, image)]
 
 
-def parameter_shapes(layers: Layers) -> list[Shape]:
-    return [shape for shapes in shapes_by_layer(layers) for shape in shapes]
-
-
-def parameter_count(layers: Layers) -> int:
-    return sum(map(math.prod, parameter_shapes(layers)))
-
-
-def training_multiplications(layers: Layers) -> int:
+def training_multiplications(layers: Layers, image: Shape) -> int:
     """Direct multiplications to train on one example; the first layer needs no input gradient."""
-    forward = [count for _, count in _walk(layers)]
+    forward = [count for _, count in _walk(layers, image)]
     return 3 * sum(forward) - forward[0]
 
 

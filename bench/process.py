@@ -19,20 +19,29 @@ class BenchError(Exception):
     """A measurement could not be made, or cannot be trusted."""
 
 
+class UntimedError(BenchError):
+    """A measurement was left out, for lack of time or of a package."""
+
+
 @contextlib.contextmanager
 def running(
-    command: Command, env: Mapping[str, str] | None = None
+    command: Command,
+    env: Mapping[str, str] | None = None,
+    seconds: float = TIMEOUT_SECONDS,
+    stdin: int | None = None,
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Starts the command and, on leaving, waits for it. Its output is shown only if it fails."""
     with tempfile.TemporaryFile() as log:
-        child = subprocess.Popen(command, env=env, stdout=log, stderr=log, start_new_session=True)
+        child = subprocess.Popen(
+            command, env=env, stdin=stdin, stdout=log, stderr=log, start_new_session=True
+        )
 
         def kill_group() -> None:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(child.pid, signal.SIGKILL)
 
         # Popen.wait polls when given a timeout, which would blur the timings.
-        timer = threading.Timer(TIMEOUT_SECONDS, kill_group)
+        timer = threading.Timer(seconds, kill_group)
         timer.start()
         try:
             yield child
@@ -46,7 +55,7 @@ def running(
         if child.returncode != 0:
             log.seek(0)
             output = log.read()[-2000:].decode(errors="replace")
-            why = f"ran over {TIMEOUT_SECONDS} s" if timed_out else f"exited {child.returncode}"
+            why = f"ran over {seconds:.0f} s" if timed_out else f"exited {child.returncode}"
             raise BenchError(f"{' '.join(map(str, command))} {why}\n{output}".rstrip())
 
 

@@ -17,11 +17,20 @@ from bench import process
 from bench.timing import Timing
 from bench.workloads import Workload
 
-LONG_RUN_SECONDS = 3.0
 # No more repeats start after this long, so that slow workloads get fewer.
 REPEAT_BUDGET_SECONDS = 12.0
 
 Experiment = dict[str, object]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pace:
+    long_run_seconds: float = 3.0
+    repeats: int = 3
+    # Of the first run, which fills the cache and sizes the long run.
+    probe_rounds: int = 1
+    # On the monotonic clock.
+    deadline: float = math.inf
 
 
 def binary() -> Path:
@@ -65,37 +74,42 @@ class Run:
 
 
 @contextlib.contextmanager
-def running(experiment: Experiment, rounds: int, scratch: Path, *options: str) -> Iterator[Run]:
+def running(
+    experiment: Experiment, rounds: int, scratch: Path, *options: str, deadline: float = math.inf
+) -> Iterator[Run]:
+    """Runs on the CPU, unless the options name another device."""
     folder = Path(tempfile.mkdtemp(dir=scratch))
     file, out = folder / "experiment.yaml", folder / "out"
     file.write_text(json.dumps(experiment | {"rounds": rounds}))
     # The imported data is of no use afterwards, so it stays out of the user's cache.
     env = os.environ | {"FEDFLOCK_CACHE": str(scratch / "cache")}
-    with process.running([binary(), "run", file, "--out", out, *options], env) as child:
+    command: process.Command = [binary(), "run", file, "--out", out, "--device", "cpu", *options]
+    seconds = min(process.TIMEOUT_SECONDS, deadline - time.monotonic())
+    with process.running(command, env, seconds) as child:
         yield Run(child, out)
 
 
-def measure(experiment: Experiment, scratch: Path, *options: str, repeats: int = 3) -> Timing:
+def measure(experiment: Experiment, scratch: Path, pace: Pace, *options: str) -> Timing:
     """A round is a long run's wall time minus a one-round run's, over the extra rounds."""
 
     def timed(rounds: int) -> tuple[float, Run]:
         start = time.perf_counter()
-        with running(experiment, rounds, scratch, *options) as run:
+        with running(experiment, rounds, scratch, *options, deadline=pace.deadline) as run:
             pass
         return time.perf_counter() - start, run
 
     def rounds_to_last(seconds: float, like: Run) -> int:
         return math.ceil(seconds / float(statistics.median(like.metrics("seconds"))))
 
-    _, probe = timed(1)  # Fills the cache.
+    _, probe = timed(pace.probe_rounds)
     # A short round is dwarfed by its warm-up, so it takes a few of them to size the long run.
-    if (rounds := rounds_to_last(LONG_RUN_SECONDS / 10, probe)) > 1:
+    if pace.probe_rounds == 1 and (rounds := rounds_to_last(pace.long_run_seconds / 10, probe)) > 1:
         _, probe = timed(rounds + 2)
-    extra = rounds_to_last(LONG_RUN_SECONDS, probe)
+    extra = rounds_to_last(pace.long_run_seconds, probe)
 
     shorts: list[float] = []
     longs: list[float] = []
-    while len(longs) < repeats and sum(shorts + longs) < REPEAT_BUDGET_SECONDS:
+    while len(longs) < pace.repeats and sum(shorts + longs) < REPEAT_BUDGET_SECONDS:
         shorts.append(timed(1)[0])
         seconds, run = timed(1 + extra)
         longs.append(seconds)
@@ -103,6 +117,7 @@ def measure(experiment: Experiment, scratch: Path, *options: str, repeats: int =
     if long <= short:
         raise process.BenchError(f"{1 + extra} rounds took no longer than one: the machine is busy")
     losses = run.metrics("train_loss")
+    busy_seconds = min(worker["busy_seconds"] for worker in run.summary("workers"))
     return Timing(
         seconds=(long - short) / extra,
         warm_up_seconds=short,
@@ -111,4 +126,6 @@ def measure(experiment: Experiment, scratch: Path, *options: str, repeats: int =
         last_loss=losses[-1],
         parameters=run.summary("parameters"),
         setup=str(run.summary("engine")),
+        reported_seconds=statistics.median(run.metrics("seconds")),
+        busy=busy_seconds / run.summary("totals")["seconds"],
     )

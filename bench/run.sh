@@ -18,5 +18,11 @@ if ! cmp --silent "$requirements" "$installed"; then
   cp "$requirements" "$installed"
 fi
 
+# PyTorch's wheel comes with CUDA; JAX's support for it is a large download of its own.
+if [[ " $* " =~ " --device"[\ =]"cuda " && " $* " != *" --rehearse "* ]]; then
+  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check \
+    --requirement "$requirements" "jax[cuda13]"
+fi
+
 export FEDFLOCK_BIN=${FEDFLOCK_BIN:-$root/build/bin/fedflock}
 PYTHONPATH=$root exec "$venv/bin/python" -P -m bench "$@"

@@ -57,7 +57,7 @@ def measure(scratch: Path) -> list[Figure]:
         # This run comes first so that the peaks cover the import of the data.
         with product.running(experiment, LATE + WINDOW, scratch) as run:
             watched = memory.watch(run)
-        seconds[clients] = product.measure(experiment, scratch).seconds
+        seconds[clients] = product.measure(experiment, scratch, product.Pace()).seconds
 
         label = f"{clients:,} clients:"
         size = train.stat().st_size / 1e6

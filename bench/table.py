@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from bench.comparison import Comparison
+from bench.comparison import FEDFLOCK, Comparison
+from bench.gpu import AGAINST_LOOP, BUSY_TARGET, Row
 from bench.scale import Figure
+from bench.timing import Timing
 
 COLUMNS = (
     "Workload",
@@ -12,6 +14,20 @@ COLUMNS = (
     "Speed-up",
     "First step",
     "Target",
+    "Share",
+    "Warm-up s",
+    "Training loss",
+    "Set-up",
+)
+GPU_COLUMNS = (
+    "Workload",
+    "Precision",
+    "Data",
+    "Simulator",
+    "ms a round",
+    "Over the fastest",
+    "Over the loop",
+    "Busy",
     "Share",
     "Warm-up s",
     "Training loss",
@@ -37,6 +53,15 @@ def _loss(value: float | None) -> str:
     return "none" if value is None else f"{value:.2f}"
 
 
+def _details(comparison: Comparison, timing: Timing, flops: float | None) -> list[str]:
+    return [
+        f"{2 * comparison.multiplications / timing.seconds / flops:.0%}" if flops else "",
+        f"{timing.warm_up_seconds:.2f}",
+        f"{_loss(timing.first_loss)} to {_loss(timing.last_loss)} in {timing.rounds}",
+        timing.setup,
+    ]
+
+
 def _rows(comparison: Comparison, flops: float) -> Iterator[list[str]]:
     for simulator, timing in comparison.timings.items():
         judged = ["", "", ""]
@@ -51,10 +76,7 @@ def _rows(comparison: Comparison, flops: float) -> Iterator[list[str]]:
             simulator,
             f"{timing.seconds:#.3g}",
             *judged,
-            f"{2 * comparison.multiplications / timing.seconds / flops:.0%}",
-            f"{timing.warm_up_seconds:.2f}",
-            f"{_loss(timing.first_loss)} to {_loss(timing.last_loss)} in {timing.rounds}",
-            timing.setup,
+            *_details(comparison, timing, flops),
         ]
 
 
@@ -63,6 +85,33 @@ def speed(comparisons: Sequence[Comparison], flops: float) -> str:
     return (
         f"{_table(COLUMNS, rows)}\n\nThe machine multiplies fp32 matrices at {flops / 1e9:.0f} "
         "GFLOP/s. Share is a round's direct multiplications over that rate."
+    )
+
+
+def _gpu_rows(row: Row, flops: float | None) -> Iterator[list[str]]:
+    def against(name: str) -> str:
+        if not (verdict := row.verdicts.get(name)):
+            return ""
+        return f"{verdict.speed_up:.2f}x {verdict.peer}: {_goal(verdict.speed_up, verdict.target)}"
+
+    names = [row.workload, row.precision, row.data]
+    for simulator, timing in row.timings.items():
+        judged = ["", "", ""]
+        if timing.busy is not None:
+            busy = f"{timing.busy:.0%} {_outcome(timing.busy > BUSY_TARGET)}"
+            judged = [against(FEDFLOCK), against(AGAINST_LOOP), busy]
+        milliseconds = f"{1000 * timing.seconds:.2f}"
+        yield [*names, simulator, milliseconds, *judged, *_details(row, timing, flops)]
+    for simulator, why in row.untimed.items():
+        yield [*names, simulator, why, *[""] * (len(GPU_COLUMNS) - len(names) - 2)]
+
+
+def gpu(rows: Sequence[Row], flops: dict[str, float]) -> str:
+    lines = [line for row in rows for line in _gpu_rows(row, flops.get(row.precision))]
+    rates = ", ".join(f"{rate / 1e12:.3g} TFLOP/s in {name}" for name, rate in flops.items())
+    return (
+        f"{_table(GPU_COLUMNS, lines)}\n\nShare is a round's direct multiplications over the "
+        f"device's matrix-multiply rate: {rates or 'not measured'}."
     )
 
 

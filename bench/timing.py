@@ -15,6 +15,10 @@ class Timing:
     parameters: int
     # The peer's fastest variant, or the engine that fedflock used.
     setup: str
+    # From fedflock's own records of the long run: its median round, and the share of the rounds'
+    # time for which its least busy worker was busy.
+    reported_seconds: float | None = None
+    busy: float | None = None
 
     @property
     def learns(self) -> bool:

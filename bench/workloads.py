@@ -1,6 +1,7 @@
-"""What is timed: FedAvg with one epoch of plain SGD, on IID clients of Fashion-MNIST."""
+"""What is timed: FedAvg with one epoch of plain SGD, on IID clients of images."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 from bench.layers import (
     Conv,
@@ -13,8 +14,12 @@ from bench.layers import (
     Linear,
     MaxPool,
     Relu,
+    Shape,
+    shapes_by_layer,
     training_multiplications,
 )
+
+FASHION_MNIST: Shape = (1, 28, 28)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,8 +27,9 @@ class Workload:
     layers: Layers
     # fedflock's name for the same model. Without one, it is given the layers.
     zoo: str | dict[str, object] | None = None
+    image: Shape = FASHION_MNIST
     clients: int
-    # For each client. The peers need a multiple of the batch.
+    # For each client.
     examples: int
     cohort: int
     batch: int
@@ -31,10 +37,28 @@ class Workload:
     # Speed-ups over the fastest peer at fp32. Missing the first step fails the benchmark.
     first_step: float | None = None
     target: float = 2
+    # On a GPU, the speed-up over the plain loop.
+    loop_target: float = 10
+
+    @property
+    def steps(self) -> int:
+        return math.ceil(self.examples / self.batch)
+
+    @property
+    def parameter_shapes(self) -> list[Shape]:
+        return [shape for shapes in shapes_by_layer(self.layers, self.image) for shape in shapes]
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(map(math.prod, self.parameter_shapes))
+
+    @property
+    def example_multiplications(self) -> int:
+        return training_multiplications(self.layers, self.image)
 
     @property
     def round_multiplications(self) -> int:
-        return self.cohort * self.examples * training_multiplications(self.layers)
+        return self.cohort * self.examples * self.example_multiplications
 
 
 def _dense(*widths: int) -> Layers:
@@ -44,6 +68,11 @@ def _dense(*widths: int) -> Layers:
 
 def _pooled(*layers: Layer) -> Layers:
     return (*layers, Relu(), MaxPool(2))
+
+
+def _emnist_cnn(classes: int) -> Layers:
+    features = (*_pooled(Conv(32, 3), Relu(), Conv(64, 3)), Dropout(0.25), Flatten())
+    return (*features, Linear(128), Relu(), Dropout(0.5), Linear(classes))
 
 
 def _vgg(blocks: int, width: int) -> Layers:
@@ -88,15 +117,7 @@ MAIN = {
         target=4,
     ),
     "emnist-cnn": Workload(
-        layers=(
-            *_pooled(Conv(32, 3), Relu(), Conv(64, 3)),
-            Dropout(0.25),
-            Flatten(),
-            Linear(128),
-            Relu(),
-            Dropout(0.5),
-            Linear(62),
-        ),
+        layers=_emnist_cnn(62),
         zoo={"kind": "emnist_cnn", "classes": 62},
         clients=300,
         examples=200,
@@ -149,3 +170,23 @@ OTHER = {
 }
 
 WORKLOADS = MAIN | OTHER
+
+_on_gpu = {name: replace(workload, first_step=None, target=2) for name, workload in MAIN.items()}
+GPU = {
+    **{
+        name: replace(_on_gpu[name], clients=1000, examples=60, cohort=1000)
+        for name in ("logreg", "mlp", "lenet")
+    },
+    "emnist-cnn": _on_gpu["emnist-cnn"],
+    # pfl's own benchmark.
+    "cifar-cnn": Workload(
+        layers=_emnist_cnn(10),
+        zoo="emnist_cnn",
+        image=(3, 32, 32),
+        clients=1000,
+        examples=50,
+        cohort=50,
+        batch=10,
+    ),
+    "vgg-14-4": replace(_on_gpu["vgg-14-4"], examples=100, loop_target=3),
+}

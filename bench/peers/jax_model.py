@@ -1,4 +1,4 @@
-"""A workload's model in JAX, with images and kernels channels-last, as XLA prefers on a CPU."""
+"""A workload's model in JAX, with images and kernels channels-last, as XLA prefers."""
 
 import math
 
@@ -12,7 +12,7 @@ from bench.peers.job import Job
 
 def unflatten(job: Job, flat: Array) -> list[Array]:
     weights, start = [], 0
-    for shape in layers.parameter_shapes(job.workload.layers):
+    for shape in job.workload.parameter_shapes:
         end = start + math.prod(shape)
         weights.append(flat[start:end].reshape(shape[::-1]))
         start = end
@@ -33,9 +33,9 @@ def _group_norm(x: Array, groups: int, eps: float) -> Array:
 
 
 def loss(job: Job, weights: list[Array], x: Array, y: Array, key: Array) -> Array:
-    dtype = jnp.bfloat16 if job.bf16 else jnp.float32
+    dtype = jnp.bfloat16 if job.precision == "bf16" else jnp.float32
     take = (weight.astype(dtype) for weight in weights).__next__
-    x = x.astype(dtype).reshape(len(x), *layers.IMAGE[::-1])
+    x = x.astype(dtype).reshape(len(x), *job.workload.image[::-1])
     for index, layer in enumerate(job.workload.layers):
         match layer:
             case layers.Linear():

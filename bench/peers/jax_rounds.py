@@ -1,4 +1,4 @@
-"""JAX, with one CPU device a core. Each has its own process, so none waits on another's calls."""
+"""JAX. On a CPU each core has its own device and process, so none waits on another's calls."""
 
 from collections.abc import Callable
 from functools import partial
@@ -19,12 +19,16 @@ jax.config.update("jax_cpu_enable_async_dispatch", False)
 # XLA's convolutions are many times slower inside a loop. For a step of more multiplications than
 # this, the calls that a scan saves cannot make up for that, and even its trial takes too long.
 SMALL_STEP = 2e7
+# On a GPU, one client at a time cannot win with more than this many.
+SMALL_COHORT = 100
+# JAX's default on a GPU is TF32.
+MATMUL_PRECISIONS = {"fp32": "highest", "tf32": "tensorfloat32", "bf16": "default"}
 
 Weights = list[Array]
 Data = tuple[Array, Array]
-# One client's rows and dropout seeds, by step.
+# One client's rows, and its dropout seeds by step.
 Steps = tuple[Array, Array]
-# Takes the data, the global weights, and rows and dropout seeds by [client, step]. Returns the
+# Takes the data, the global weights, and each client's rows and dropout seeds. Returns the
 # sum of the clients' weights, and the losses.
 Program = Callable[[Data, Array, Array, Array], tuple[Array, Array]]
 
@@ -47,7 +51,14 @@ def _add(totals: Weights, weights: Weights) -> Weights:
 
 
 def _client(job: Job, data: Data, initial: Weights, steps: Steps) -> tuple[Weights, Array]:
-    weights, losses = lax.scan(lambda w, step: _step(job, data, w, *step), initial, steps)
+    rows, seeds = steps
+    batch = job.workload.batch
+    full, rest = divmod(len(rows), batch)
+    batches = (rows[: full * batch].reshape(full, batch), seeds[:full])
+    weights, losses = lax.scan(lambda w, step: _step(job, data, w, *step), initial, batches)
+    if rest:
+        weights, loss = _step(job, data, weights, rows[-rest:], seeds[-1])
+        losses = jnp.append(losses, loss)
     return weights, losses
 
 
@@ -85,10 +96,11 @@ def _call_a_step(job: Job) -> Program:
     def program(data: Data, flat: Array, rows: Array, seeds: Array) -> tuple[Array, Array]:
         totals: Weights = []
         losses = []
-        for steps in map(zip, rows, seeds):
+        batch = job.workload.batch
+        for client_rows, client_seeds in zip(rows, seeds, strict=True):
             weights = unflatten(flat)
-            for step_rows, seed in steps:
-                weights, loss = step(data, weights, step_rows, seed)
+            for i, seed in enumerate(client_seeds):
+                weights, loss = step(data, weights, client_rows[i * batch : (i + 1) * batch], seed)
                 losses.append(loss)
             totals = add(totals, weights) if totals else weights
         return flatten(totals), np.array(losses)
@@ -96,13 +108,41 @@ def _call_a_step(job: Job) -> Program:
     return program
 
 
+def _on_device(job: Job, program: Program, data: Data) -> Round:
+    """One compiled call a round, which also draws the cohort and averages it."""
+    workload = job.workload
+    jax.config.update("jax_default_matmul_precision", MATMUL_PRECISIONS[job.precision])
+
+    def whole_round(data: Data, flat: Array, key: Array) -> tuple[Array, Array, Array]:
+        key, for_cohort, for_rows, for_seeds = jax.random.split(key, 4)
+        cohort = jax.random.permutation(for_cohort, workload.clients)[: workload.cohort]
+        rows = cohort[:, None] * workload.examples + jnp.arange(workload.examples)
+        rows = jax.random.permutation(for_rows, rows, axis=1, independent=True)
+        seeds = jax.random.bits(for_seeds, (workload.cohort, workload.steps))
+        total, losses = program(data, flat, rows, seeds)
+        return total / workload.cohort, key, losses.mean()
+
+    compiled = jax.jit(whole_round)
+    flat, key = jnp.asarray(job.starting_weights()), jax.random.key(1)
+
+    def train_round() -> float:
+        nonlocal flat, key
+        flat, key, loss = compiled(data, flat, key)
+        return float(loss)
+
+    return train_round
+
+
 def _start(job: Job, build: Callable[[Job], Program]) -> Round:
     program = build(job)
-    data = jax.device_put((job.x.reshape(len(job.x), -1), job.y.astype(np.int32)))
+    x = np.moveaxis(job.x, 1, -1).reshape(len(job.x), -1)
+    data = jax.device_put((x, job.y.astype(np.int32)))
+    if job.device:
+        return _on_device(job, program, data)
     random = np.random.default_rng(job.team.rank)
 
     def train(global_weights: Floats, rows: Indices, out: Floats) -> float:
-        seeds = random.integers(2**31, size=rows.shape[:2], dtype=np.int32)
+        seeds = random.integers(2**31, size=(len(rows), job.workload.steps), dtype=np.int32)
         out[:], losses = program(data, global_weights, rows.astype(np.int32), seeds)
         return float(np.asarray(losses).sum())
 
@@ -112,8 +152,12 @@ def _start(job: Job, build: Callable[[Job], Program]) -> Round:
 def variants(job: Job) -> Variants:
     workload = job.workload
     builders = {"one call a step": _call_a_step}
-    if not layers.has_convolutions(workload.layers):
+    if job.device:
+        builders = {"scan under vmap": _scan_under_vmap}
+        if workload.cohort <= SMALL_COHORT:
+            builders["scan"] = _scan
+    elif not layers.has_convolutions(workload.layers):
         builders |= {"scan": _scan, "scan under vmap": _scan_under_vmap}
-    elif workload.batch * layers.training_multiplications(workload.layers) < SMALL_STEP:
+    elif workload.batch * workload.example_multiplications < SMALL_STEP:
         builders["scan"] = _scan
     return {name: partial(_start, job, build) for name, build in builders.items()}

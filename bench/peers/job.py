@@ -1,5 +1,6 @@
 """What the peers have in common: the data, the starting weights and the server's side of FedAvg."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,15 +19,25 @@ Indices = NDArray[np.int64]
 Round = Callable[[], float]
 # The ways to set a peer up, by name. Each starts from the same weights.
 Variants = dict[str, Callable[[], Round]]
-# Takes the global weights, rows by [client, step, place in the batch], and a vector to fill with
+# Takes the global weights, rows by [client, example], and a vector to fill with
 # the sum of the trained clients' weights. Returns the sum of the steps' losses.
 TrainClients = Callable[[Floats, Indices, Floats], float]
+
+
+@functools.lru_cache(1)
+def _read(train: Path) -> tuple[Floats, Indices]:
+    with np.load(train) as file:
+        pixels, y = file["x"], file["y"]
+    return np.divide(pixels, 255, out=shared_floats(*pixels.shape), dtype=np.float32), y
 
 
 @dataclass(frozen=True)
 class Job:
     workload: Workload
-    bf16: bool
+    precision: str
+    # Where a whole round runs, server included, as suits a GPU. Without one, the members train on
+    # the CPU and average through shared memory.
+    device: str | None
     team: Team
     scratch: Path
     x: Floats
@@ -36,20 +47,18 @@ class Job:
     sums: Floats
 
     @classmethod
-    def load(cls, workload: Workload, train: Path, bf16: bool) -> Self:
-        with np.load(train) as file:
-            pixels, y = file["x"], file["y"]
-        x = np.divide(pixels, 255, out=shared_floats(*pixels.shape), dtype=np.float32)
-        team = Team(at_most=workload.cohort)
-        count = layers.parameter_count(workload.layers)
+    def load(
+        cls, workload: Workload, train: Path, precision: str, device: str | None, team: Team
+    ) -> Self:
+        count = workload.parameter_count
         weights, sums = shared_floats(count), shared_floats(team.size, count)
-        return cls(workload, bf16, team, train.parent, x, y, weights, sums)
+        return cls(workload, precision, device, team, train.parent, *_read(train), weights, sums)
 
     def starting_weights(self) -> Floats:
         """He-normal. A tensor's values are drawn alike, so a peer may lay it out as it likes."""
         random = np.random.default_rng(0)
         tensors = []
-        for weight, *biases in layers.shapes_by_layer(self.workload.layers):
+        for weight, *biases in layers.shapes_by_layer(self.workload.layers, self.workload.image):
             deviation = math.sqrt(2 / math.prod(weight[1:]))
             is_scale = len(weight) == 1
             tensors.append(np.ones(weight) if is_scale else random.normal(0, deviation, weight))
@@ -72,12 +81,11 @@ class Job:
         def train_round() -> float:
             cohort = cohorts.choice(workload.clients, workload.cohort, replace=False)
             mine = cohort[team.rank :: team.size]
-            rows = self.shuffled_rows(mine, shuffles).reshape(len(mine), -1, workload.batch)
-            loss = train(self.weights, rows, self.sums[team.rank])
+            loss = train(self.weights, self.shuffled_rows(mine, shuffles), self.sums[team.rank])
             team.wait()
             np.sum(self.sums[:, stripe], axis=0, out=self.weights[stripe])
             self.weights[stripe] /= workload.cohort
             team.wait()
-            return loss * workload.batch / rows.size
+            return loss / (len(mine) * workload.steps)
 
         return train_round

@@ -21,18 +21,24 @@ SETTINGS = {
     # Otherwise glibc returns each large tensor to the kernel, and page faults double some times.
     "MALLOC_TRIM_THRESHOLD_": str(4 << 30),
     "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
-    "CUDA_VISIBLE_DEVICES": "",
-    "JAX_PLATFORMS": "cpu",
     "GLOO_SOCKET_IFNAME": "lo",
+    # JAX would otherwise take three quarters of a GPU that the other simulators need too.
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
 }
 # The first two would hold a BLAS to older kernels; the others make pfl join a cluster.
 UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PFL_WORKER_ADDRESSES", "TORCHELASTIC_RUN_ID")
 
 
-def _run(module: str, scratch: Path, *arguments: str | Path) -> dict[str, Any]:
+def environment(device: str) -> dict[str, str]:
     env = {name: value for name, value in os.environ.items() if name not in UNSET} | SETTINGS
+    # Naming the device makes a peer that cannot use it fail, and not fall back to the CPU.
+    env |= {"JAX_PLATFORMS": device, "PFL_PYTORCH_DEVICE": device}
+    return env | ({"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {})
+
+
+def _run(module: str, scratch: Path, *arguments: str | Path) -> dict[str, Any]:
     answer = scratch / "answer.json"
-    process.run([sys.executable, "-m", module, answer, *arguments], env)
+    process.run([sys.executable, "-m", module, answer, *arguments], environment("cpu"))
     return dict(json.loads(answer.read_text()))
 
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from bench import layers
 from bench.peers.job import Job, Round, Variants
+from bench.peers.team import Team
 from bench.timing import Timing
 from bench.workloads import WORKLOADS
 
@@ -19,7 +19,7 @@ TRIAL_SECONDS = 0.3
 TRIAL_MULTIPLICATIONS = 5e9
 
 
-def _time(job: Job, setup: str, start: Callable[[], Round], seconds: float) -> Timing:
+def time_variant(job: Job, setup: str, start: Callable[[], Round], seconds: float) -> Timing:
     """Runs a round of warm-up, then rounds until `seconds` have passed."""
     team = job.team
     set_up, train_round = team.timed(start)
@@ -47,7 +47,7 @@ def _time(job: Job, setup: str, start: Callable[[], Round], seconds: float) -> T
 def _cut_down(job: Job) -> Job:
     """Drops clients first, to two for each member, and then steps."""
     whole, members = job.workload, job.team.size
-    examples = int(TRIAL_MULTIPLICATIONS * members / layers.training_multiplications(whole.layers))
+    examples = int(TRIAL_MULTIPLICATIONS * members / whole.example_multiplications)
     cohort = min(whole.cohort, max(2, examples // whole.examples // members) * members)
     steps = max(1, min(whole.examples, examples // cohort) // whole.batch)
     return replace(job, workload=replace(whole, cohort=cohort, examples=steps * whole.batch))
@@ -61,13 +61,14 @@ def measure(job: Job, variants: Callable[[Job], Variants]) -> Timing:
         starts = variants(trial)
         best = min(
             (name for name in candidates if name in starts),
-            key=lambda name: _time(trial, name, starts[name], TRIAL_SECONDS).seconds,
+            key=lambda name: time_variant(trial, name, starts[name], TRIAL_SECONDS).seconds,
         )
-    return _time(job, best, candidates[best], TIMED_SECONDS)
+    return time_variant(job, best, candidates[best], TIMED_SECONDS)
 
 
-def main(answer: str, module: str, workload: str, train: str, precision: str) -> None:
-    job = Job.load(WORKLOADS[workload], Path(train), bf16=precision == "bf16")
+def main(answer: str, module: str, name: str, train: str, precision: str) -> None:
+    workload = WORKLOADS[name]
+    job = Job.load(workload, Path(train), precision, None, Team(at_most=workload.cohort))
     job.team.run(
         lambda: asdict(measure(job, importlib.import_module(module).variants)), Path(answer)
     )

@@ -38,14 +38,14 @@ class _Module(torch.nn.Module):
     def __init__(self, job: Job, model: Model) -> None:
         super().__init__()
         self._model = model
-        tensors = model.views(torch.from_numpy(job.starting_weights()))
+        tensors = model.views(model.put(job.starting_weights()))
         self._weights = [torch.nn.Parameter(tensor.clone()) for tensor in tensors]
         self.registered = torch.nn.ParameterList(self._weights)
-        self.losses: list[float] = []
+        self.losses: list[torch.Tensor] = []
 
     def loss(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         loss = self._model.loss(self._weights, x, y)
-        self.losses.append(loss.item())
+        self.losses.append(loss.detach())
         return loss
 
     def metrics(self, x: torch.Tensor, y: torch.Tensor) -> dict[str, object]:
@@ -69,7 +69,7 @@ def _start(job: Job, model: Model) -> Round:
 
     def client_data(client: int) -> object:
         rows = job.shuffled_rows(np.array([client]), shuffles)[0]
-        return Dataset(model.examples(torch.from_numpy(rows)))
+        return Dataset(model.examples(model.put(rows)))
 
     np.random.seed(0)  # pfl's processes agree on the cohort through this generator.
     sampler = get_user_sampler("minimize_reuse", list(range(workload.clients)))
@@ -95,7 +95,7 @@ def _start(job: Job, model: Model) -> Round:
     def train_round() -> float:
         module.losses.clear()
         run()
-        return sum(module.losses) / len(module.losses)
+        return torch.stack(module.losses).mean().item()
 
     return train_round
 

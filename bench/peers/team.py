@@ -32,9 +32,20 @@ class Team:
         self.rank = 0
         self._barrier = self._context.Barrier(self.size)
         self._values = shared_floats(self.size)
+        self._post = self._context.SimpleQueue()
 
     def wait(self) -> None:
-        self._barrier.wait()
+        if self.size > 1:
+            self._barrier.wait()
+
+    def share[T](self, fetch: Callable[[], T]) -> T:
+        """The first member fetches a value, and every member gets it."""
+        value: T = self._post.get() if self.rank else fetch()
+        if self.rank == 0:
+            for _ in range(1, self.size):
+                self._post.put(value)
+        self.wait()
+        return value
 
     def total(self, value: float) -> float:
         """The sum of every member's value."""
@@ -52,7 +63,7 @@ class Team:
         self.wait()
         return self.total(time.perf_counter() - start) / self.size, result
 
-    def run(self, work: Callable[[], object], answer: Path) -> None:
+    def run(self, work: Callable[[], object], answer: Path | None = None) -> None:
         """Runs `work` in every member, and writes the first member's result as JSON.
 
         Libraries size their thread pools as they load, so `work` must be what imports them.
@@ -64,7 +75,7 @@ class Team:
             os.sched_setaffinity(0, cores)
             os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(len(cores))
             result = work()
-            if rank == 0:
+            if rank == 0 and answer:
                 answer.write_text(json.dumps(result))
 
         members = [

@@ -9,7 +9,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from bench import layers
-from bench.peers.job import Job, Round, Variants
+from bench.peers.job import Indices, Job, Round, Variants
+from bench.peers.team import Floats
+
+
+def use_precision(precision: str) -> None:
+    """Sets how a GPU multiplies fp32 operands, and lets cuDNN time its algorithms."""
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision != "fp32"
+    torch.backends.cudnn.benchmark = True
 
 
 class Model:
@@ -17,11 +24,17 @@ class Model:
         """`transposed` stores linear weights as [inputs, outputs]."""
         torch.manual_seed(job.team.rank)
         torch.set_flush_denormal(True)
+        if job.device:
+            use_precision(job.precision)
+        self.device = job.device or "cpu"
         self._channels_last, self._transposed = channels_last, transposed
         self._layers = job.workload.layers
-        self._shapes = layers.parameter_shapes(self._layers)
-        self._bf16 = job.bf16
-        self._x, self._y = torch.from_numpy(job.x), torch.from_numpy(job.y)
+        self._shapes = job.workload.parameter_shapes
+        self._bf16 = job.precision == "bf16"
+        self._x, self._y = self.put(job.x), self.put(job.y)
+
+    def put(self, array: Floats | Indices) -> Tensor:
+        return torch.from_numpy(array).to(self.device, non_blocking=True)
 
     def examples(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         x = torch.unflatten(self._x.index_select(0, rows.flatten()), 0, rows.shape)
@@ -45,7 +58,7 @@ class Model:
     def loss(self, weights: Sequence[Tensor], x: Tensor, y: Tensor) -> Tensor:
         if not self._bf16:
             return functional.cross_entropy(self._forward(weights, x), y)
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.autocast(self.device, torch.bfloat16):
             logits = self._forward(weights, x)
         return functional.cross_entropy(logits.float(), y)
 
@@ -82,7 +95,8 @@ def layout_variants(
     layouts = {"contiguous": False}
     if layers.has_convolutions(job.workload.layers):
         layouts["channels-last"] = True
-    return {
-        name: partial(start, job, Model(job, channels_last, transposed))
-        for name, channels_last in layouts.items()
-    }
+
+    def start_in(channels_last: bool) -> Round:
+        return start(job, Model(job, channels_last, transposed))
+
+    return {name: partial(start_in, channels_last) for name, channels_last in layouts.items()}

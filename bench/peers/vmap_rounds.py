@@ -3,49 +3,52 @@
 from functools import partial
 
 import torch
+from torch import Tensor
 
 from bench.layers import GroupNorm
-from bench.peers.job import Indices, Job, Round, Variants
-from bench.peers.team import Floats
+from bench.peers.job import Job, Round, Variants
+from bench.peers.torch_fedavg import fedavg
 from bench.peers.torch_model import Model, layout_variants
 
 # Fewer clients at a time may stay in the cache.
 CHUNKS = (32, 8)
 
 
-def _start(job: Job, model: Model, chunk: int) -> Round:
+def _start(job: Job, model: Model, chunk: int, graph: bool = False) -> Round:
     losses = torch.func.vmap(model.loss, randomness="different")
 
-    def train(global_weights: Floats, rows: Indices, out: Floats) -> float:
-        initial = torch.from_numpy(global_weights)
-        totals = model.views(torch.from_numpy(out).zero_())
-        loss_sum = 0.0
-        for chunk_rows in torch.from_numpy(rows).tensor_split(-(-len(rows) // chunk)):
+    def train(initial: Tensor, rows: Tensor, total: Tensor) -> Tensor:
+        totals = model.views(total)
+        step_losses = []
+        for chunk_rows in rows.tensor_split(-(-len(rows) // chunk)):
             values = model.views(initial, copies=len(chunk_rows))
             weights = [value.data.requires_grad_() for value in values]
-            for step_rows in chunk_rows.unbind(1):
+            for step_rows in torch.split(chunk_rows, job.workload.batch, 1):
                 # The clients' weights are separate, so the sum's gradient is each client's own.
                 loss = losses(weights, *model.examples(step_rows)).sum()
                 gradients = torch.autograd.grad(loss, weights)
                 torch._foreach_add_(values, gradients, alpha=-job.workload.lr)
-                loss_sum += loss.item()
+                step_losses.append(loss.detach())
             torch._foreach_add_(totals, [value.sum(0) for value in values])
-        return loss_sum
+        return torch.stack(step_losses).sum()
 
-    return job.fedavg(train)
+    return fedavg(job, model, train, graph)
 
 
 def variants(job: Job) -> Variants:
     cohort = job.workload.cohort
-    chunks = {"all": cohort} | {str(n): n for n in CHUNKS if n * job.team.size < cohort}
+    starts = {"all at once": partial(_start, chunk=cohort)}
+    if job.device:
+        starts["CUDA graph"] = partial(_start, chunk=cohort, graph=True)
+    else:
+        chunks = (n for n in CHUNKS if n * job.team.size < cohort)
+        starts |= {f"{n} at once": partial(_start, chunk=n) for n in chunks}
     # vmap has no group norm for channels-last images.
     has_norm = any(isinstance(layer, GroupNorm) for layer in job.workload.layers)
     # Under vmap a linear layer's gradient comes transposed, and adding across layouts is slow.
     return {
-        f"{layout}, {name} at once": start
-        for name, chunk in chunks.items()
-        for layout, start in layout_variants(
-            job, partial(_start, chunk=chunk), transposed=True
-        ).items()
+        f"{layout}, {name}": start
+        for name, start_model in starts.items()
+        for layout, start in layout_variants(job, start_model, transposed=True).items()
         if layout == "contiguous" or not has_norm
     }
