@@ -1,8 +1,6 @@
 cmake_minimum_required(VERSION 3.28)
 project(fedflock VERSION 0.1.0 LANGUAGES C CXX)
 
-option(FEDFLOCK_CUDA "Link LibTorch's CUDA back end" OFF)
-
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -18,6 +16,7 @@ include_directories(${PROJECT_SOURCE_DIR})
 include_directories(SYSTEM ${PROJECT_BINARY_DIR}/generated)
 
 include(cmake/dependencies.cmake)
+include(cmake/torch.cmake)
 include(cmake/targets.cmake)
 
 enable_testing()

@@ -1,5 +1,4 @@
-# The one environment that builds, tests and lints fedflock. `make` creates it in .env/.
-# LibTorch's build depends on the machine, so scripts/create_env.sh adds it.
+# The environment that builds, tests and lints fedflock. `make` creates it in .env/.
 channels:
   - conda-forge
   - nodefaults
@@ -10,6 +9,7 @@ dependencies:
   - ninja=1
   - ccache=4
   # Libraries
+  - pytorch=2.10.0=cpu_mkl*
   - libgrpc=1.78
   - prometheus-cpp=1.3
   - libarrow=24
@@ -21,7 +21,6 @@ dependencies:
   - cli11=2.6
   - yaml-cpp=0.8
   - nlohmann_json=3.12
-  - indicators=2.3
   # Tests, and the demo's images
   - gtest=1.17
   - gmock=1.17

@@ -13,18 +13,3 @@ find_package(CURL REQUIRED)
 find_package(dnnl CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
 find_package(GTest CONFIG REQUIRED)
-
-# LibTorch's own CMake package needs a CUDA toolkit even where nothing is compiled with one.
-find_path(TORCH_INCLUDE_DIR ATen/ATen.h REQUIRED)
-find_library(TORCH_CPU_LIBRARY torch_cpu REQUIRED)
-find_library(C10_LIBRARY c10 REQUIRED)
-add_library(torch::torch INTERFACE IMPORTED)
-target_include_directories(torch::torch INTERFACE
-  ${TORCH_INCLUDE_DIR} ${TORCH_INCLUDE_DIR}/torch/csrc/api/include)
-target_link_libraries(torch::torch INTERFACE ${TORCH_CPU_LIBRARY} ${C10_LIBRARY})
-if(FEDFLOCK_CUDA)
-  # No symbol of it is named: it registers its operators as it loads.
-  find_library(TORCH_CUDA_LIBRARY torch_cuda REQUIRED)
-  target_link_libraries(torch::torch INTERFACE
-    "-Wl,--push-state,--no-as-needed,${TORCH_CUDA_LIBRARY},--pop-state")
-endif()

@@ -4,7 +4,7 @@ fedflock_library(fedflock_base
         absl::time absl::random_random absl::flat_hash_map absl::flat_hash_set absl::absl_check absl::leak_check
         OpenSSL::Crypto nlohmann_json::nlohmann_json Threads::Threads)
 set_source_files_properties(build_info.cc PROPERTIES COMPILE_DEFINITIONS
-  "FEDFLOCK_VERSION=\"${PROJECT_VERSION}\";FEDFLOCK_CUDA=$<BOOL:${FEDFLOCK_CUDA}>")
+  "FEDFLOCK_VERSION=\"${PROJECT_VERSION}\";FEDFLOCK_CUDA=$<BOOL:${FEDFLOCK_CUDA_PREFIX}>")
 
 fedflock_library(fedflock_model
   FOLDERS experiment model

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "absl/base/no_destructor.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/synchronization/mutex.h"
@@ -27,8 +28,11 @@ std::function<void()>& Cleanup() ABSL_EXCLUSIVE_LOCKS_REQUIRED(exit_mutex) {
 
 void ExitWith(const absl::Status& status) {
   const absl::MutexLock lock(exit_mutex);
-  if (!std::cout.flush()) std::_Exit(1);
-  if (status.ok()) std::_Exit(0);
+  if (status.ok() && std::cout.flush()) std::_Exit(0);
+  if (status.ok()) {
+    std::cerr << "error: cannot write to standard output\n";
+    std::_Exit(1);
+  }
   // Messages quote users' files, which must not break the line or drive the terminal.
   std::cerr << absl::StrCat(
       "error: ", absl::StrReplaceAll(status.message(), {{"\n", " "}, {"\r", " "}, {"\x1b", "\\e"}}),
@@ -44,7 +48,13 @@ absl::Status CatchExceptions(absl::FunctionRef<absl::Status()> work) {
   } catch (const std::exception& error) {
     // LibTorch appends a stack trace.
     const std::string_view what = error.what();
-    return absl::InternalError(what.substr(0, what.find("\nException raised from")));
+    const std::string_view message = what.substr(0, what.find("\nException raised from"));
+    // The words of LibTorch's allocators for the CPU and for CUDA, and of cuBLAS and cuDNN.
+    for (const std::string_view sign :
+         {"can't allocate memory", "out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED"}) {
+      if (absl::StrContains(message, sign)) return absl::ResourceExhaustedError(message);
+    }
+    return absl::InternalError(message);
   }
 }
 

@@ -11,7 +11,8 @@ namespace fedflock {
 // no destructors, since threads of gRPC and the metrics server are still alive.
 [[noreturn]] void ExitWith(const absl::Status& status);
 
-// The boundary at which a library's exception becomes a status.
+// The boundary at which a library's exception becomes a status. Running out of memory, on any
+// device, is ResourceExhausted.
 absl::Status CatchExceptions(absl::FunctionRef<absl::Status()> work);
 
 // Makes SIGINT and SIGTERM end the process with status 130. Call it before any thread starts.

@@ -1,6 +1,7 @@
 #include "common/host.h"
 
 #include <sched.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -32,7 +33,42 @@ std::vector<int64_t> Numbers(const fs::path& file) {
   return {std::istream_iterator<int64_t>(in), {}};
 }
 
+// The figure after `label` in a file such as /proc/meminfo, which counts in KiB.
+int64_t LabelledBytes(const fs::path& file, std::string_view label) {
+  std::ifstream in(file);
+  int64_t kibibytes = 0;
+  for (std::string word; in >> word;) {
+    if (word == label && in >> kibibytes) break;
+  }
+  return kibibytes * 1024;
+}
+
 }  // namespace
+
+int64_t FreeMemoryBytes() {
+  int64_t free = std::min(LabelledBytes("/proc/meminfo", "MemAvailable:"),
+                          UsableMemoryBytes() - OwnMemoryBytes());
+  for (const auto& [resource, label] :
+       {std::pair(RLIMIT_AS, "VmSize:"), std::pair(RLIMIT_DATA, "VmData:")}) {
+    rlimit limit{};
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) continue;
+    free = std::min(
+        free, static_cast<int64_t>(limit.rlim_cur) - LabelledBytes("/proc/self/status", label));
+  }
+  return std::max<int64_t>(free, 0);
+}
+
+int64_t OwnMemoryBytes() {
+  // In pages: the size, the resident part, and the part of that which maps files.
+  const std::vector<int64_t> pages = Numbers("/proc/self/statm");
+  return pages.size() < 3 ? 0 : (pages[1] - pages[2]) * sysconf(_SC_PAGE_SIZE);
+}
+
+std::string HostIdentity() {
+  std::string identity;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> identity;
+  return identity;
+}
 
 int UsableCores(const fs::path& cgroups) {
   cpu_set_t allowed;

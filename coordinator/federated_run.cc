@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "absl/time/clock.h"
+#include "common/activity.h"
 #include "common/experiment/experiment.h"
 #include "common/model/graph.h"
 #include "common/protocol.h"
@@ -18,6 +20,10 @@ namespace {
 // Rounds sent ahead of the one being committed, so that no worker waits on a round trip even when
 // the coordinator competes with it for a core.
 constexpr size_t kRoundsAhead = 4;
+
+// What a round's `seconds` counts.
+constexpr std::array kRoundPhases{pb::Activity::GATHER, pb::Activity::TRAIN, pb::Activity::REDUCE,
+                                  pb::Activity::SERVER_STEP};
 
 using Shares = std::vector<std::vector<int64_t>>;
 
@@ -41,12 +47,14 @@ class FederatedRun {
 
   absl::StatusOr<pb::RunEvent::Started> Start() {
     pb::RunEvent::Started started;
+    started.set_start_nanos(absl::ToUnixNanos(absl::Now()));
     pb::Command command;
     pb::Command::Start& start = *command.mutable_start();
     *start.mutable_submission() = submission_;
     *start.mutable_model() = model_;
     for (const auto& worker : group_.workers()) {
       start.add_peers(worker->peer_address());
+      start.add_devices(worker->info().device_identity());
       *started.add_workers() = worker->info();
     }
     for (size_t rank = 0; rank < group_.size(); ++rank) {
@@ -55,6 +63,7 @@ class FederatedRun {
     }
     for (size_t rank = 0; rank < group_.size(); ++rank) {
       ASSIGN_OR_RETURN(const pb::Report report, group_.Receive(rank, pb::Report::kReady));
+      Accumulate(report.activity(), totals_[rank]);
       if (rank == 0) *started.mutable_engine() = report.ready();
     }
     return started;
@@ -62,6 +71,7 @@ class FederatedRun {
 
   // Rounds must be committed in order.
   absl::StatusOr<pb::RoundMetrics> Commit(int64_t round) {
+    const absl::Time assigning = absl::Now();
     // The first round goes alone, so that all later ones are assigned by a measurement.
     const size_t window = round == 1 && group_.size() > 1 ? 1 : kRoundsAhead;
     while (in_flight_.size() < window && round + std::ssize(in_flight_) <= experiment_.rounds()) {
@@ -70,18 +80,26 @@ class FederatedRun {
     const Shares shares = std::move(in_flight_.front());
     in_flight_.pop_front();
 
-    std::vector<pb::Report::Round> reports;
+    pb::Activity own;
+    *own.add_spans() = MakeSpan(pb::Activity::ASSIGN, assigning, absl::Now());
+    std::vector<pb::Report> reports;
     for (size_t rank = 0; rank < group_.size(); ++rank) {
-      ASSIGN_OR_RETURN(pb::Report report, group_.Receive(rank, pb::Report::kRound));
-      reports.push_back(std::move(*report.mutable_round()));
-      if (reports[rank].losses_size() != std::ssize(shares[rank]) ||
-          reports[rank].checksum() != reports[0].checksum()) {
+      ASSIGN_OR_RETURN(reports.emplace_back(), group_.Receive(rank, pb::Report::kRound));
+      const pb::Report::Round& report = reports[rank].round();
+      if (report.losses_size() != std::ssize(shares[rank]) ||
+          report.checksum() != reports[0].round().checksum()) {
         return absl::InternalError(
             absl::StrCat("worker ", rank, " disagrees with worker 0 about the model"));
       }
       Measure(rank, shares[rank], reports[rank]);
     }
+    const absl::Time committing = absl::Now();
     pb::RoundMetrics metrics = Summarize(round, shares, reports);
+    if (submission_.options().profile()) {
+      *own.add_spans() = MakeSpan(pb::Activity::COMMIT, committing, absl::Now());
+      *metrics.add_activities() = std::move(own);
+      for (const pb::Report& report : reports) *metrics.add_activities() = report.activity();
+    }
     if (metrics.clients() == 0 && metrics.diverged_clients_size() > 0) {
       return absl::AbortedError(absl::StrCat(
           "all ", metrics.diverged_clients_size(),
@@ -96,6 +114,7 @@ class FederatedRun {
     command.mutable_export_model();
     group_.Send(0, command);
     ASSIGN_OR_RETURN(const pb::Report report, group_.Receive(0, pb::Report::kExported));
+    Accumulate(report.activity(), totals_[0]);
     pb::RunEvent::Finished finished;
     finished.set_weights(report.exported());
     finished.mutable_workers()->Assign(totals_.begin(), totals_.end());
@@ -138,19 +157,20 @@ class FederatedRun {
     return shares;
   }
 
-  void Measure(size_t rank, absl::Span<const int64_t> share, const pb::Report::Round& report) {
+  void Measure(size_t rank, absl::Span<const int64_t> share, const pb::Report& report) {
     int64_t rows = 0;
     for (const int64_t client : share) rows += store_.ClientSize(client);
-    scheduler_.Measure(rank, std::ssize(share), rows, report.train_seconds());
-    pb::RunEvent::WorkerTotals& total = totals_[rank];
+    scheduler_.Measure(rank, std::ssize(share), rows,
+                       SecondsIn(report.activity(), {pb::Activity::GATHER, pb::Activity::TRAIN}));
+    pb::WorkerTotals& total = totals_[rank];
     total.set_clients(total.clients() + std::ssize(share));
-    total.set_busy_seconds(total.busy_seconds() + report.train_seconds() +
-                           report.evaluate_seconds());
+    total.set_clients_in_flight(report.round().clients_in_flight());
+    Accumulate(report.activity(), total);
   }
 
   // Sums are taken in the order of clients and of test batches, whoever computed the terms.
   pb::RoundMetrics Summarize(int64_t round, const Shares& shares,
-                             absl::Span<const pb::Report::Round> reports) const {
+                             absl::Span<const pb::Report> reports) const {
     pb::RoundMetrics metrics;
     metrics.set_round(round);
     std::vector<std::pair<int64_t, double>> losses;
@@ -158,7 +178,7 @@ class FederatedRun {
     double test_correct = 0;
     auto& diverged = *metrics.mutable_diverged_clients();
     for (size_t rank = 0; rank < reports.size(); ++rank) {
-      const pb::Report::Round& report = reports[rank];
+      const pb::Report::Round& report = reports[rank].round();
       for (int i = 0; i < report.losses_size(); ++i)
         losses.emplace_back(shares[rank][i], report.losses(i));
       diverged.MergeFrom(report.diverged_clients());
@@ -167,7 +187,10 @@ class FederatedRun {
       test_correct =
           std::accumulate(report.test_correct().begin(), report.test_correct().end(), test_correct);
       metrics.set_seconds(
-          std::max(metrics.seconds(), report.train_seconds() + report.aggregate_seconds()));
+          std::max(metrics.seconds(), SecondsIn(reports[rank].activity(), kRoundPhases)));
+      metrics.set_skipped_steps(metrics.skipped_steps() + report.skipped_steps());
+      for (const std::string& note : report.notes())
+        metrics.add_notes(absl::StrCat("worker ", rank, ": ", note));
     }
     std::ranges::sort(diverged);
     std::ranges::sort(losses, {}, &std::pair<int64_t, double>::first);
@@ -197,7 +220,7 @@ class FederatedRun {
   RunGroup& group_;
   Scheduler scheduler_;
   std::deque<Shares> in_flight_;
-  std::vector<pb::RunEvent::WorkerTotals> totals_;
+  std::vector<pb::WorkerTotals> totals_;
 };
 
 }  // namespace

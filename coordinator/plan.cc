@@ -73,12 +73,14 @@ absl::Status CheckOutputs(const pb::ModelGraph& model, pb::Model::Loss loss, con
           "model: expected at least 2 outputs for `cross_entropy`, found 1; use "
           "`loss: bce_with_logits` or `mse` for one output");
     }
+    const auto whole = [](float label) { return label == std::floor(label); };
+    RETURN_IF_ERROR(
+        CheckLabels(store, sources,
+                    "a class number for `cross_entropy` (`loss: mse` takes real targets)", whole));
     return CheckLabels(
         store, sources,
         absl::StrCat("a label from 0 to ", outputs - 1, ", as the model has ", outputs, " outputs"),
-        [limit = static_cast<float>(outputs)](float label) {
-          return label >= 0 && label < limit && label == std::floor(label);
-        });
+        [limit = static_cast<float>(outputs)](float label) { return label >= 0 && label < limit; });
   }
   if (outputs != store.train().targets) {
     return BadInput("model: expected ", store.train().targets, " outputs, one for each target in ",

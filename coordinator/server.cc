@@ -86,8 +86,8 @@ class Server final : public CoordinatorServer, public pb::Coordinator::Service {
   }
 
  private:
-  grpc::Status Serve(const grpc::ServerContext& context,
-                     absl::FunctionRef<absl::Status()> handler) {
+  grpc::Status Serve(grpc::ServerContext& context, absl::FunctionRef<absl::Status()> handler) {
+    context.AddTrailingMetadata(kAnsweredKey, "1");
     const absl::Status access = Authorize(context, token_);
     return ToGrpc(access.ok() ? CatchExceptions(handler) : access);
   }

@@ -8,7 +8,7 @@ build=$1
 shift
 tracked() { git ls-files --cached --others --exclude-standard "$@"; }
 
-tracked '*.cc' '*.h' '*.cu' | xargs clang-format --dry-run --Werror
+tracked '*.cc' '*.h' | xargs clang-format --dry-run --Werror
 ruff check --quiet
 ruff format --check --quiet
 mypy

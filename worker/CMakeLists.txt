@@ -13,6 +13,14 @@ set_source_files_properties(${native_kernels} PROPERTIES COMPILE_OPTIONS "${vect
 set_source_files_properties(flat/kernels.cc flat/optimizer.cc PROPERTIES COMPILE_OPTIONS
   "${vectorize};-ffp-contract=off")
 
+if(FEDFLOCK_CUDA_PREFIX)
+  add_library(fedflock_cuda OBJECT cuda/describe.cc cuda/gpu.cc cuda/nccl_collective.cc)
+  target_link_libraries(fedflock_cuda PRIVATE fedflock::cuda torch::torch fedflock_base)
+  target_link_libraries(fedflock_worker PRIVATE fedflock_cuda)
+else()
+  target_sources(fedflock_worker PRIVATE cuda/no_cuda.cc)
+endif()
+
 add_executable(fedflock-worker main.cc)
 target_link_libraries(fedflock-worker PRIVATE fedflock_worker CLI11::CLI11)
 target_compile_options(fedflock-worker PRIVATE -O0)

@@ -11,6 +11,7 @@
 #include "common/host.h"
 #include "common/rpc/address.h"
 #include "common/rpc/metrics_server.h"
+#include "worker/cuda/cuda.h"
 #include "worker/device/cpu.h"
 #include "worker/device/devices.h"
 #include "worker/session.h"
@@ -49,9 +50,9 @@ absl::Status Work(const WorkerFlags& flags) {
     std::cerr << absl::StrCat("worker on ", devices[0], " for ", credentials.address,
                               "\nmetrics at ", url, "\n");
   }
-  UseDevice(devices[0]);
+  const std::unique_ptr<Device> device = OpenDevice(devices[0]);
   ThreadPool pool(devices[0] == "cpu" ? flags.threads : 1, PrepareComputeThread);
-  return ServeCoordinator(credentials, devices[0], pool, metrics);
+  return ServeCoordinator(credentials, *device, pool, metrics);
 }
 
 absl::Status Main(int argc, char** argv) {

@@ -1,27 +1,62 @@
 #include "worker/metrics.h"
 
 namespace fedflock {
+namespace {
+
+template <typename Builder>
+auto& Family(Builder builder, prometheus::Registry& registry, const std::string& name,
+             const char* help) {
+  return builder.Name("fedflock_worker_" + name).Help(help).Register(registry);
+}
+
+}  // namespace
 
 WorkerMetrics::WorkerMetrics()
     : registry_(std::make_shared<prometheus::Registry>()),
-      clients_(prometheus::BuildCounter()
-                   .Name("fedflock_worker_clients_trained_total")
-                   .Help("Clients that this worker trained.")
-                   .Register(*registry_)
+      clients_(Family(prometheus::BuildCounter(), *registry_, "clients_trained_total",
+                      "Clients that this worker trained.")
                    .Add({})),
-      phases_(prometheus::BuildCounter()
-                  .Name("fedflock_worker_phase_seconds_total")
-                  .Help("Wall time in each phase of a round.")
-                  .Register(*registry_)),
-      train_seconds_(phases_.Add({{"phase", "train"}})),
-      aggregate_seconds_(phases_.Add({{"phase", "aggregate"}})),
-      evaluate_seconds_(phases_.Add({{"phase", "evaluate"}})) {}
+      busy_seconds_(Family(prometheus::BuildCounter(), *registry_, "device_busy_seconds_total",
+                           "Time that the device spent training, stepping and evaluating.")
+                        .Add({})),
+      memory_bytes_(
+          Family(prometheus::BuildGauge(), *registry_, "memory_bytes", "Memory held on the device.")
+              .Add({})),
+      clients_in_flight_(Family(prometheus::BuildGauge(), *registry_, "clients_in_flight",
+                                "Clients that train at once.")
+                             .Add({})) {
+  auto& phases = Family(prometheus::BuildCounter(), *registry_, "phase_seconds_total",
+                        "Time in each phase of a run.");
+  for (const Phase phase : kWorkerPhases)
+    phase_seconds_[phase] = &phases.Add({{"phase", PhaseName(phase)}});
+  auto& bytes = Family(prometheus::BuildCounter(), *registry_, "transfer_bytes_total",
+                       "Bytes copied between host and device.");
+  auto& seconds = Family(prometheus::BuildHistogram(), *registry_, "transfer_duration_seconds",
+                         "Time of each such copy.");
+  for (const Phase direction : kTransfers) {
+    const prometheus::Labels labels{{"direction", PhaseName(direction)}};
+    transfer_bytes_[direction] = &bytes.Add(labels);
+    transfer_seconds_[direction] =
+        &seconds.Add(labels, std::vector(kTransferBounds.begin(), kTransferBounds.end()));
+  }
+}
 
 void WorkerMetrics::RecordRound(const pb::Report::Round& round) {
   clients_.Increment(round.losses_size());
-  train_seconds_.Increment(round.train_seconds());
-  aggregate_seconds_.Increment(round.aggregate_seconds());
-  evaluate_seconds_.Increment(round.evaluate_seconds());
+  clients_in_flight_.Set(round.clients_in_flight());
+}
+
+void WorkerMetrics::RecordActivity(const pb::Activity& activity) {
+  busy_seconds_.Increment(SecondsIn(activity, kBusyPhases));
+  memory_bytes_.Set(static_cast<double>(activity.memory_bytes()));
+  for (const pb::Activity::Span& span : activity.spans()) {
+    if (phase_seconds_.contains(span.phase())) {
+      phase_seconds_.at(span.phase())->Increment(span.seconds());
+    } else {
+      transfer_bytes_.at(span.phase())->Increment(static_cast<double>(span.bytes()));
+      transfer_seconds_.at(span.phase())->Observe(span.seconds());
+    }
+  }
 }
 
 }  // namespace fedflock

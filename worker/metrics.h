@@ -1,12 +1,14 @@
 #pragma once
 
 #include <prometheus/counter.h>
-#include <prometheus/family.h>
+#include <prometheus/gauge.h>
+#include <prometheus/histogram.h>
 #include <prometheus/registry.h>
 
+#include <map>
 #include <memory>
 
-#include "proto/messages.pb.h"
+#include "common/activity.h"
 
 namespace fedflock {
 
@@ -16,16 +18,19 @@ class WorkerMetrics {
   WorkerMetrics();
 
   void RecordRound(const pb::Report::Round& round);
+  void RecordActivity(const pb::Activity& activity);
 
   const std::shared_ptr<prometheus::Registry>& registry() const { return registry_; }
 
  private:
   std::shared_ptr<prometheus::Registry> registry_;
   prometheus::Counter& clients_;
-  prometheus::Family<prometheus::Counter>& phases_;
-  prometheus::Counter& train_seconds_;
-  prometheus::Counter& aggregate_seconds_;
-  prometheus::Counter& evaluate_seconds_;
+  prometheus::Counter& busy_seconds_;
+  prometheus::Gauge& memory_bytes_;
+  prometheus::Gauge& clients_in_flight_;
+  std::map<Phase, prometheus::Counter*> phase_seconds_;
+  std::map<Phase, prometheus::Counter*> transfer_bytes_;
+  std::map<Phase, prometheus::Histogram*> transfer_seconds_;
 };
 
 }  // namespace fedflock

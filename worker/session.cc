@@ -1,8 +1,8 @@
 #include "worker/session.h"
 
-#include <atomic>
 #include <thread>
 
+#include "absl/synchronization/notification.h"
 #include "common/build_info.h"
 #include "common/exit.h"
 #include "common/mailbox.h"
@@ -16,29 +16,24 @@ namespace {
 // Long enough for a coordinator that is started at the same time.
 constexpr absl::Duration kConnectTimeout = absl::Minutes(1);
 
-// What lets the reading thread stop a run in the middle of a command.
-struct RunControl {
-  std::shared_ptr<PeerGroup> peers;
-  std::atomic<bool> cancelled = false;
-
-  void Cancel() {
-    cancelled = true;
-    peers->Abort();
-  }
-};
+// A GPU's call can hang for good once a rank has died, even NCCL's abort. A worker that has not
+// left an ended run after this long exits, which is the only way to free the GPU.
+constexpr absl::Duration kLeaveTimeout = absl::Minutes(2);
 
 struct Order {
   pb::Command command;
   std::shared_ptr<RunControl> control;
+  // Set for the order to leave the run.
+  std::shared_ptr<absl::Notification> left;
 };
 
 class Session {
  public:
-  Session(const CoordinatorClient& client, PeerNetwork& network, std::string device,
-          ThreadPool& pool, WorkerMetrics& metrics)
+  Session(const CoordinatorClient& client, PeerNetwork& network, Device& device, ThreadPool& pool,
+          WorkerMetrics& metrics)
       : client_(client),
         network_(network),
-        device_(std::move(device)),
+        device_(device),
         pool_(pool),
         metrics_(metrics),
         call_(NewCall(client.token(), absl::InfiniteDuration())),
@@ -47,7 +42,9 @@ class Session {
   absl::Status Serve() {
     pb::Report hello;
     hello.mutable_hello()->set_version(Version());
-    hello.mutable_hello()->set_device(device_);
+    hello.mutable_hello()->set_device(device_.torch().str());
+    hello.mutable_hello()->set_device_name(device_.Name());
+    hello.mutable_hello()->set_device_identity(device_.Identity());
     hello.mutable_hello()->set_threads(pool_.size());
     hello.mutable_hello()->set_peer_port(network_.port());
     stream_->Write(hello);
@@ -75,26 +72,55 @@ class Session {
             command.run(), command.start().rank(), std::vector(peers.begin(), peers.end())));
       }
       if (control == nullptr) continue;
-      if (command.has_end()) control->Cancel();
-      orders_.Push({std::exchange(command, {}), control});
+      if (command.has_end()) {
+        EndRun(std::exchange(control, nullptr));
+      } else {
+        orders_.Push({std::exchange(command, {}), control});
+      }
     }
-    if (control != nullptr) control->Cancel();
+    if (control != nullptr) EndRun(control);
     orders_.Close(absl::UnavailableError("the connection ended"));
   }
 
+  // On the reading thread.
+  void EndRun(const std::shared_ptr<RunControl>& control) {
+    control->Cancel();
+    const auto left = std::make_shared<absl::Notification>();
+    orders_.Push({{}, control, left});
+    if (on_gpu_ && !left->WaitForNotificationWithTimeout(kLeaveTimeout)) {
+      ExitWith(absl::UnavailableError("the GPU did not return from a run that has ended"));
+    }
+  }
+
   void Obey(const Order& order) {
-    if (order.control->cancelled) run_.reset();
+    if (order.left != nullptr) return Leave(*order.left);
     // After a failure, the commands that were sent ahead have no run.
     if (order.control->cancelled || (run_ == nullptr && !order.command.has_start())) return;
     pb::Report report;
     report.set_run(order.command.run());
-    const absl::Status status = CatchExceptions([&] { return Execute(order, report); });
+    const absl::Status status = CatchExceptions([&] {
+      RETURN_IF_ERROR(Execute(order, report));
+      *report.mutable_activity() = device_.TakeActivity();
+      metrics_.RecordActivity(report.activity());
+      return absl::OkStatus();
+    });
     if (!status.ok()) {
-      run_.reset();
       report.mutable_failure()->set_code(static_cast<int>(status.code()));
       report.mutable_failure()->set_message(status.message());
     }
     stream_->Write(report);
+    if (!status.ok()) run_.reset();
+  }
+
+  void Leave(absl::Notification& left) {
+    run_.reset();
+    // A device that fails here has a fault that no later run would survive.
+    const absl::Status status = CatchExceptions([&] {
+      device_.ReleaseCache();
+      return absl::OkStatus();
+    });
+    if (!status.ok()) ExitWith(status);
+    left.Notify();
   }
 
   absl::Status Execute(const Order& order, pb::Report& report) {
@@ -102,12 +128,13 @@ class Session {
     if (command.has_start()) {
       for (const std::string& hash : BlobsOf(command.start().submission()))
         RETURN_IF_ERROR(client_.Download(hash));
-      ASSIGN_OR_RETURN(run_, ActiveRun::Start(command.start(), client_.blobs(), device_,
-                                              order.control->peers, pool_));
+      ASSIGN_OR_RETURN(
+          run_, ActiveRun::Start(command.start(), client_.blobs(), order.control, device_, pool_));
+      device_.timeline().DropPhases();
+      device_.Enter(pb::Activity::IDLE);
       *report.mutable_ready() = run_->info();
     } else if (command.has_round()) {
-      ASSIGN_OR_RETURN(*report.mutable_round(),
-                       run_->RunRound(command.round(), order.control->cancelled));
+      ASSIGN_OR_RETURN(*report.mutable_round(), run_->RunRound(command.round()));
       metrics_.RecordRound(report.round());
     } else {
       ASSIGN_OR_RETURN(*report.mutable_exported(), run_->Export(client_.blobs()));
@@ -118,7 +145,8 @@ class Session {
 
   const CoordinatorClient& client_;
   PeerNetwork& network_;
-  const std::string device_;
+  Device& device_;
+  const bool on_gpu_ = !device_.torch().is_cpu();
   ThreadPool& pool_;
   WorkerMetrics& metrics_;
   const std::unique_ptr<grpc::ClientContext> call_;
@@ -129,8 +157,8 @@ class Session {
 
 }  // namespace
 
-absl::Status ServeCoordinator(const Credentials& credentials, const std::string& device,
-                              ThreadPool& pool, WorkerMetrics& metrics) {
+absl::Status ServeCoordinator(const Credentials& credentials, Device& device, ThreadPool& pool,
+                              WorkerMetrics& metrics) {
   ASSIGN_OR_RETURN(BlobStore blobs, BlobStore::OpenCache());
   ASSIGN_OR_RETURN(const auto client,
                    CoordinatorClient::Connect(credentials, std::move(blobs), kConnectTimeout));

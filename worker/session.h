@@ -1,9 +1,8 @@
 #pragma once
 
-#include <string>
-
 #include "common/rpc/credentials.h"
 #include "common/status.h"
+#include "worker/device/device.h"
 #include "worker/metrics.h"
 #include "worker/thread_pool.h"
 
@@ -11,7 +10,7 @@ namespace fedflock {
 
 // Attaches to a coordinator and works for it, run after run, until the connection ends. Call it on
 // thread 0 of `pool`.
-absl::Status ServeCoordinator(const Credentials& credentials, const std::string& device,
-                              ThreadPool& pool, WorkerMetrics& metrics);
+absl::Status ServeCoordinator(const Credentials& credentials, Device& device, ThreadPool& pool,
+                              WorkerMetrics& metrics);
 
 }  // namespace fedflock

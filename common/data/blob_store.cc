@@ -40,16 +40,22 @@ absl::StatusOr<BlobStore> BlobStore::OpenCache() {
 }
 
 bool BlobStore::Contains(std::string_view hash) const {
-  if (hash.size() != 64 || !std::ranges::all_of(hash, absl::ascii_isxdigit)) return false;
-  // The modification time doubles as the time of last use.
-  std::error_code error;
-  fs::last_write_time(folder() / hash, fs::file_time_type::clock::now(), error);
-  return !error;
+  const absl::StatusOr<MappedFile> file = Map(hash);
+  if (!file.ok()) return false;
+  if (Sha256Hex(file->bytes()) == hash) return true;
+  std::error_code ignored;
+  fs::remove(folder() / hash, ignored);
+  return false;
 }
 
 absl::StatusOr<MappedFile> BlobStore::Map(std::string_view hash) const {
-  if (!Contains(hash)) return absl::NotFoundError(absl::StrCat("no blob has the hash ", hash));
-  return MappedFile::Open(folder() / hash);
+  if (hash.size() == 64 && std::ranges::all_of(hash, absl::ascii_isxdigit)) {
+    // The modification time doubles as the time of last use.
+    std::error_code error;
+    fs::last_write_time(folder() / hash, fs::file_time_type::clock::now(), error);
+    if (!error) return MappedFile::Open(folder() / hash);
+  }
+  return absl::NotFoundError(absl::StrCat("no blob has the hash ", hash));
 }
 
 absl::StatusOr<BlobStore::Writer> BlobStore::NewWriter() const {

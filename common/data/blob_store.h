@@ -38,8 +38,9 @@ class BlobStore {
   // The store in `CacheFolder()`, trimmed.
   static absl::StatusOr<BlobStore> OpenCache();
 
-  // False for any text that is not a hash, so a caller cannot name another file.
+  // Reads the whole blob, and removes it if it no longer has its hash.
   bool Contains(std::string_view hash) const;
+  // Trusts the contents. Text that is no hash is not found, so a caller cannot name another file.
   absl::StatusOr<MappedFile> Map(std::string_view hash) const;
   absl::StatusOr<Writer> NewWriter() const;
   // Stores the concatenation of `pieces` and returns its hash.

@@ -27,6 +27,7 @@ struct Table {
   // Checks the tensors above. The result points into the memory that `file` does.
   static absl::StatusOr<Table> From(const TensorFile& file);
 
+  int64_t bytes() const { return std::ssize(x.bytes) + std::ssize(BytesOf(y)); }
   absl::Span<const float> Targets(int64_t row) const { return y.subspan(row * targets, targets); }
 };
 

@@ -111,8 +111,8 @@ absl::Status ApplyOverride(std::string_view assignment, Setting& root) {
   const std::string origin = absl::StrCat("--set ", assignment);
   const size_t equals = assignment.find('=');
   const std::vector<std::string> path = absl::StrSplit(assignment.substr(0, equals), '.');
-  if (equals == std::string_view::npos || std::ssize(path) > kMaxDepth ||
-      std::ranges::count(path, "") > 0) {
+  if (equals == std::string_view::npos || equals + 1 == assignment.size() ||
+      std::ssize(path) > kMaxDepth || std::ranges::count(path, "") > 0) {
     return BadInput(origin, ": expected KEY.PATH=VALUE, such as client.optimizer.lr=0.05");
   }
   ASSIGN_OR_RETURN(

@@ -3,7 +3,8 @@
 namespace fedflock {
 namespace {
 
-constexpr absl::Duration kCallTimeout = absl::Minutes(1);
+// The coordinator reads a blob through before it says that it has it.
+constexpr absl::Duration kCallTimeout = absl::Minutes(30);
 constexpr absl::Duration kTransferTimeout = absl::Hours(6);
 
 }  // namespace

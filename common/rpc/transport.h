@@ -16,6 +16,9 @@ namespace fedflock {
 // Large data travels in pieces of this size, well under gRPC's limit on a message.
 inline constexpr size_t kChunkBytes = size_t{256} << 10;
 
+// Trailing metadata on a status that a handler returned, as against one that gRPC made.
+inline constexpr const char* kAnsweredKey = "fedflock-answered";
+
 struct RpcServer {
   std::unique_ptr<grpc::Server> server;
   // With the port that was chosen, where 0 was asked for.

@@ -18,7 +18,8 @@ namespace {
 
 absl::StatusOr<SubmitTarget> TargetOf(const Flags& flags) {
   if (!flags.out.empty()) RETURN_IF_ERROR(RunFolder::CheckFree(flags.out));
-  return SubmitTarget{.out = flags.out, .name = flags.experiment.file.stem()};
+  return SubmitTarget{
+      .out = flags.out, .name = flags.experiment.file.stem(), .profile = flags.profile};
 }
 
 // Prepares the experiment while a local cluster starts, and hands both to `use`.
@@ -73,6 +74,8 @@ absl::Status SubmitCommand(const Flags& flags) {
   ASSIGN_OR_RETURN(target.credentials, ReadCredentials(flags.credentials, flags.coordinator));
   ASSIGN_OR_RETURN(const BlobStore blobs, BlobStore::OpenCache());
   ASSIGN_OR_RETURN(const PreparedRun run, PrepareRun(flags.experiment, flags.run, blobs));
+  // Now, and not after hours in the queue.
+  if (!flags.out.empty()) RETURN_IF_ERROR(Prefixed("--out", MakeFolder(flags.out)));
   return SubmitAndWait(run, blobs, target);
 }
 

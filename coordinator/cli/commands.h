@@ -14,6 +14,7 @@ struct Flags {
   pb::RunOptions run;
   ClusterOptions cluster;
   fs::path out;
+  fs::path profile;
   bool json = false;
   // For a coordinator.
   fs::path state;

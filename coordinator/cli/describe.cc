@@ -76,8 +76,8 @@ std::string DescribeDataAsJson(const Store& store) {
 std::string DescribePlan(const pb::ModelGraph& model, const pb::EngineInfo& engine) {
   return absl::StrCat("model: ", ParameterCount(model), " parameters, ",
                       BytesText(StateBytes(model)), "\nmemory: about ",
-                      BytesText(engine.memory_bytes()), " a worker beyond the data, with ",
-                      engine.clients_in_flight(),
+                      BytesText(engine.memory_bytes()), " of ", BytesText(engine.budget_bytes()),
+                      " for each worker, with ", engine.clients_in_flight(),
                       engine.clients_in_flight() == 1 ? " client" : " clients", " in flight\n");
 }
 

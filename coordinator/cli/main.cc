@@ -1,6 +1,8 @@
+#include <cmath>
 #include <map>
 #include <string>
 
+#include "absl/strings/numbers.h"
 #include "common/build_info.h"
 #include "common/command_line.h"
 #include "common/exit.h"
@@ -11,7 +13,27 @@ namespace fedflock {
 namespace {
 
 constexpr int kMaxWorkers = 256;
+// LibTorch has 32 streams, and hands them out in turn.
+constexpr int kMaxStreams = 32;
 constexpr int kMaxStack = 65'536;
+
+// Decimal and binary units both mean what they say.
+int64_t ParseBytes(std::string text) {
+  std::map<std::string, double> units{{"b", 1}};
+  double power = 0;
+  for (const std::string prefix : {"k", "m", "g", "t"}) {
+    units[prefix] = units[prefix + "b"] = std::pow(1000, ++power);
+    units[prefix + "i"] = units[prefix + "ib"] = std::pow(1024, power);
+  }
+  const std::string given = text;
+  double bytes = 0;
+  if (!CLI::AsNumberWithUnit(units)(text).empty() || !absl::SimpleAtod(text, &bytes) ||
+      !(bytes >= 1 && bytes < 1e18)) {
+    throw CLI::ValidationError("--memory-limit",
+                               "expected a size such as 8GB, found `" + given + "`");
+  }
+  return std::llround(bytes);
+}
 
 void AddExperimentFlags(CLI::App& command, Flags& flags) {
   command.add_option("EXPERIMENT", flags.experiment.file, "The experiment file")->required();
@@ -36,6 +58,23 @@ void AddEngineFlags(CLI::App& command, Flags& flags) {
           "--stack", [&](int stack) { flags.run.set_stack(stack); },
           "Clients that the torch engine trains as one batched computation")
       ->check(CLI::Range(1, kMaxStack));
+  command
+      .add_option_function<int>(
+          "--streams", [&](int streams) { flags.run.set_streams(streams); },
+          "Streams that share those clients; by default, what a trial finds fastest")
+      ->check(CLI::Range(1, kMaxStreams));
+  command
+      .add_option_function<int>(
+          "--max-clients-in-flight",
+          [&](int clients) { flags.run.set_max_clients_in_flight(clients); },
+          "The most clients that a worker trains at once")
+      ->check(CLI::Range(1, INT32_MAX));
+  command
+      .add_option_function<std::string>(
+          "--memory-limit",
+          [&](const std::string& size) { flags.run.set_memory_limit(ParseBytes(size)); },
+          "Each worker's share of its device's memory, such as 8GB or 1.5GiB")
+      ->type_name("SIZE");
 }
 
 void AddClusterFlags(CLI::App& command, Flags& flags) {
@@ -51,9 +90,11 @@ void AddClusterFlags(CLI::App& command, Flags& flags) {
       ->capture_default_str();
 }
 
-void AddOutFlag(CLI::App& command, Flags& flags) {
+void AddOutputFlags(CLI::App& command, Flags& flags) {
   command.add_option("--out", flags.out, "The folder for results; by default a new one in runs/")
       ->type_name("DIR");
+  command.add_option("--profile", flags.profile, "Write a trace of all processes, for Perfetto")
+      ->type_name("FILE");
 }
 
 absl::Status Main(int argc, char** argv) {
@@ -84,7 +125,7 @@ absl::Status Main(int argc, char** argv) {
   CLI::App& submit = add(app, "submit", "Run an experiment on a coordinator", SubmitCommand);
 
   for (CLI::App* command : {&run, &check, &inspect, &submit}) AddExperimentFlags(*command, flags);
-  for (CLI::App* command : {&run, &submit}) AddOutFlag(*command, flags);
+  for (CLI::App* command : {&run, &submit}) AddOutputFlags(*command, flags);
   for (CLI::App* command : {&run, &check}) AddClusterFlags(*command, flags);
   for (CLI::App* command : {&run, &check, &submit}) AddEngineFlags(*command, flags);
   inspect.add_flag("--json", flags.json, "Print JSON");
@@ -104,6 +145,7 @@ absl::Status Main(int argc, char** argv) {
     return BadInput("unknown command `", first, "`; ", SuggestName(first, names));
   }
   ParseOrExit(app, argc, argv);
+  flags.run.set_profile(!flags.profile.empty());
   return chosen != nullptr ? chosen(flags) : BadInput("expected the command first; see --help");
 }
 

@@ -77,6 +77,8 @@ Progress::~Progress() {
 void Progress::Update(const pb::RoundMetrics& round) {
   clients_ += round.clients();
   if (round.has_test_loss()) last_scored_ = round;
+  for (const std::string& note : round.notes())
+    Say(absl::StrCat("note: round ", round.round(), ": ", note));
   Warn(round);
   const absl::Time now = absl::Now();
   const bool due = on_terminal_ ? now - last_shown_ >= kBarInterval
@@ -106,10 +108,14 @@ void Progress::Warn(const pb::RoundMetrics& round) {
           : absl::StrCat(diverged.size() == 1 ? "client " : "clients ",
                          absl::StrJoin(diverged.subspan(0, kMaxNamedClients), ", "),
                          diverged.size() > kMaxNamedClients ? ", ..." : "",
-                         " diverged; updates that are not finite are left out");
-  std::cerr << absl::StrCat(
-      bar_is_open_ ? kClearLine : "", "warning: round ", round.round(), ": ", what,
-      warnings_ == kMaxWarnings ? ". Later cases are only in metrics.jsonl\n" : "\n");
+                         " diverged (counting from 0 in the sorted order of the ids); updates that "
+                         "are not finite are left out");
+  Say(absl::StrCat("warning: round ", round.round(), ": ", what,
+                   warnings_ == kMaxWarnings ? ". Later cases are only in metrics.jsonl" : ""));
+}
+
+void Progress::Say(const std::string& line) {
+  std::cerr << absl::StrCat(bar_is_open_ ? kClearLine : "", line, "\n");
   bar_is_open_ = false;
 }
 

@@ -26,6 +26,7 @@ class Progress {
 
  private:
   void Warn(const pb::RoundMetrics& round);
+  void Say(const std::string& line);
   void Draw(int64_t round, const std::string& figures);
 
   const int64_t rounds_;

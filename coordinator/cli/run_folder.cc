@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include "absl/time/clock.h"
+#include "common/activity.h"
 #include "common/build_info.h"
 #include "common/experiment/schema.h"
 #include "common/model/graph.h"
@@ -28,9 +29,36 @@ Json RowOf(const pb::RoundMetrics& round) {
            {"clients", round.clients()},       {"examples", round.examples()},
            {"train_loss", round.train_loss()}, {"bytes_sent", round.bytes_sent()}};
   for (const int64_t client : round.diverged_clients()) row["diverged_clients"].push_back(client);
+  if (round.skipped_steps() > 0) row["skipped_steps"] = round.skipped_steps();
   if (round.has_test_loss()) row["test_loss"] = round.test_loss();
   if (round.has_test_accuracy()) row["test_accuracy"] = round.test_accuracy();
   return row;
+}
+
+Json WorkerSummary(const pb::WorkerInfo& info, const pb::WorkerTotals& totals) {
+  Json worker{{"device", info.device()},
+              {"device_name", info.device_name()},
+              {"threads", info.threads()},
+              {"clients", totals.clients()},
+              {"clients_in_flight", totals.clients_in_flight()},
+              {"busy_seconds", totals.busy_seconds()},
+              {"peak_memory_bytes", totals.peak_memory_bytes()}};
+  const auto sum_of = [&](Phase phase) {
+    pb::WorkerTotals::Sum sum =
+        totals.phases().contains(phase) ? totals.phases().at(phase) : pb::WorkerTotals::Sum();
+    sum.mutable_counts()->Resize(kTransferBounds.size() + 1, 0);
+    return sum;
+  };
+  for (const Phase phase : kWorkerPhases)
+    worker["phase_seconds"][PhaseName(phase)] = sum_of(phase).seconds();
+  for (const Phase direction : kTransfers) {
+    const pb::WorkerTotals::Sum sum = sum_of(direction);
+    worker["transfers"][PhaseName(direction)] = {{"bytes", sum.bytes()},
+                                                 {"seconds", sum.seconds()},
+                                                 {"bucket_seconds", kTransferBounds},
+                                                 {"bucket_counts", sum.counts()}};
+  }
+  return worker;
 }
 
 absl::StatusOr<fs::path> NewFolder(std::string_view name) {
@@ -52,8 +80,8 @@ absl::Status RunFolder::CheckFree(const fs::path& path) {
   for (const std::string_view name : {kMetrics, kExperiment, kModel, kSummary}) {
     std::error_code ignored;
     if (!fs::exists(path / name, ignored)) continue;
-    return BadInput("--out: ", path.string(), " already holds a run: expected a folder without ",
-                    name, ", found one");
+    return BadInput("--out: ", path.string(), " already holds a run: it has ", name,
+                    ". Choose another folder, or delete that one");
   }
   return absl::OkStatus();
 }
@@ -99,10 +127,7 @@ absl::Status RunFolder::Finish(const pb::RunEvent::Finished& finished,
   Json workers;
   for (int rank = 0; rank < started_.workers_size(); ++rank) {
     devices.push_back(started_.workers(rank).device());
-    workers.push_back({{"device", started_.workers(rank).device()},
-                       {"threads", started_.workers(rank).threads()},
-                       {"busy_seconds", finished.workers(rank).busy_seconds()},
-                       {"clients", finished.workers(rank).clients()}});
+    workers.push_back(WorkerSummary(started_.workers(rank), finished.workers(rank)));
   }
   const pb::StoreRef& data = run_->submission.store();
   const Json summary{

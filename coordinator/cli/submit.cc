@@ -6,6 +6,7 @@
 #include "common/rpc/coordinator_client.h"
 #include "coordinator/cli/progress.h"
 #include "coordinator/cli/run_folder.h"
+#include "coordinator/cli/trace_file.h"
 
 namespace fedflock {
 namespace {
@@ -23,8 +24,14 @@ absl::Status Follow(const CoordinatorClient& client, const pb::Submission& submi
     if (status.ok()) status = handle(event);
     if (!status.ok()) call->TryCancel();
   }
+  const bool handled = status.ok();
   status.Update(FromGrpc(events->Finish()));
-  return absl::IsUnavailable(status) ? Prefixed("the run failed", status) : status;
+  // Only the transport's own errors come without the coordinator's last word.
+  if (absl::IsUnavailable(status) && !call->GetServerTrailingMetadata().contains(kAnsweredKey) &&
+      handled) {
+    return Prefixed("lost the coordinator at " + client.address().ToString(), status);
+  }
+  return status;
 }
 
 // Turns a run's events into its folder and what the user sees.
@@ -43,6 +50,7 @@ class Recorder {
       return absl::InternalError("the coordinator sent an event out of turn");
     if (event.has_round()) {
       last_round_ = event.round();
+      if (trace_) RETURN_IF_ERROR(trace_->AddRound(last_round_));
       RETURN_IF_ERROR(folder_->AddRound(last_round_));
       progress_->Update(last_round_);
       return absl::OkStatus();
@@ -51,6 +59,7 @@ class Recorder {
     RETURN_IF_ERROR(client_.Download(event.finished().weights()));
     ASSIGN_OR_RETURN(const MappedFile model, client_.blobs().Map(event.finished().weights()));
     RETURN_IF_ERROR(folder_->Finish(event.finished(), model.bytes()));
+    if (trace_) RETURN_IF_ERROR(trace_->Finish());
     std::cout << "After round " << last_round_.round() << ": " << DescribeScore(last_round_)
               << "\nResults are in " << folder_->path().string() << "\n";
     return absl::OkStatus();
@@ -59,6 +68,11 @@ class Recorder {
  private:
   absl::Status Start(const pb::RunEvent::Started& started) {
     const pb::Experiment& experiment = run_.submission.experiment();
+    // The trace may lie in the run's folder.
+    if (!target_.out.empty()) RETURN_IF_ERROR(Prefixed("--out", MakeFolder(target_.out)));
+    if (!target_.profile.empty()) {
+      ASSIGN_OR_RETURN(trace_, TraceFile::Create(target_.profile, started));
+    }
     ASSIGN_OR_RETURN(folder_, RunFolder::Create(target_.out, target_.name, run_, started));
     std::cerr << DescribeStart(started, experiment) << target_.banner;
     progress_.emplace(experiment.rounds());
@@ -69,6 +83,7 @@ class Recorder {
   const CoordinatorClient& client_;
   const SubmitTarget& target_;
   std::optional<RunFolder> folder_;
+  std::optional<TraceFile> trace_;
   std::optional<Progress> progress_;
   pb::RoundMetrics last_round_;
 };

@@ -2,7 +2,6 @@
 
 #include <string>
 
-#include "absl/functional/function_ref.h"
 #include "common/rpc/credentials.h"
 #include "common/status.h"
 #include "coordinator/cli/prepare.h"
@@ -14,6 +13,8 @@ struct SubmitTarget {
   // Empty for a new folder under runs/, named for `name`.
   fs::path out;
   std::string name;
+  // Where to write a trace, if anywhere.
+  fs::path profile;
   // Printed once the run has started.
   std::string banner;
 };

@@ -41,6 +41,7 @@ absl::StatusOr<CachedTable> OpenRecord(std::string_view text, const BlobStore& b
     return absl::DataLossError("the import record is damaged");
   }
   cached.columns.names.assign(lines.begin() + kFirstName, lines.end());
+  if (!blobs.Contains(cached.hash)) return absl::NotFoundError("the table is gone or was damaged");
   ASSIGN_OR_RETURN(cached.blob, blobs.Map(cached.hash));
   ASSIGN_OR_RETURN(const TensorFile file,
                    Prefixed(absl::StrCat("blob ", cached.hash, " in ", blobs.root().string()),

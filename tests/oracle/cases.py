@@ -33,6 +33,13 @@ HEAD = ["flatten", linear(3)]
 SMOOTH = [linear(9), "tanh", linear(3)]
 
 LAYERS = [
+    # Dropout is a layer only in training, and evaluation must still read the weights alike.
+    Case(
+        "dropout_before_flatten",
+        (2, 5, 13),
+        [kind("dropout", p=1e-12), "flatten", linear(64), "tanh", linear(3)],
+        {"optimizer": sgd(0.1)},
+    ),
     Case(
         "dense_activations_epochs",
         (13,),

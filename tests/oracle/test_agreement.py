@@ -34,10 +34,9 @@ def test_cpu_agrees_with_pytorch(tmp_path, name, setup):
 
 
 @pytest.mark.usefixtures("cuda")
-@pytest.mark.parametrize("stack", [(), ("--stack", 1)], ids=["stacked", "single"])
 @pytest.mark.parametrize("name", CASES)
-def test_cuda_agrees_with_pytorch(tmp_path, name, stack):
-    result = run_and_compare(CASES[name], tmp_path, *stack, device="cuda:0")
+def test_cuda_agrees_with_pytorch(tmp_path, name):
+    result = run_and_compare(CASES[name], tmp_path, device="cuda:0")
     assert [worker["device"] for worker in result.summary["workers"]] == ["cuda:0"]
 
 

@@ -5,6 +5,7 @@ import socket
 import pytest
 from support import small_experiment
 from system.processes import Process
+from system.service import Service
 
 
 @pytest.fixture
@@ -31,3 +32,8 @@ def busy_address():
     """A loopback address at which something already listens."""
     with socket.create_server(("127.0.0.1", 0)) as server:
         yield f"127.0.0.1:{server.getsockname()[1]}"
+
+
+@pytest.fixture
+def service(tmp_path, start):
+    return Service(tmp_path, start)

@@ -118,3 +118,13 @@ def test_data_inspect_with_a_very_uneven_partition(tmp_path):
     facts = json.loads(fedflock("data", "inspect", path, "--json").stdout)
     counts = [facts[key] for key in ("clients", "train_examples", "test_examples")]
     assert counts == [100, 50_000, 20]
+
+
+def test_a_damaged_cache_is_repaired(experiment, tmp_path, monkeypatch):
+    monkeypatch.setenv("FEDFLOCK_CACHE", str(tmp_path / "cache"))
+    expected = run(experiment).model_bytes
+    blobs = list((tmp_path / "cache" / "blobs").iterdir())
+    assert len(blobs) == 5
+    for blob in blobs:
+        blob.write_bytes(blob.read_bytes()[:-64] + b"\x01" * 64)
+    assert run(experiment).model_bytes == expected

@@ -30,7 +30,7 @@ class AggregatorTest : public DeviceTest {
   void Create(const pb::Optimizer& server) {
     const AggregatorOptions options{layout_, Optimizer(server).rule()};
     host_ = MakeHostAggregator(options, ModelState::Zeros(layout_, at::kCPU), pool_);
-    tensor_ = MakeTensorAggregator(options, ModelState::Zeros(layout_, device()));
+    tensor_ = MakeTensorAggregator(options, ModelState::Zeros(layout_, where()), device());
   }
 
   ModelState RandomClients() {
@@ -49,11 +49,14 @@ class AggregatorTest : public DeviceTest {
       host_->Add(i % 2, positions.narrow(0, i, 1),
                  {clients.floats.narrow(0, i, 1), clients.integers.narrow(0, i, 1)});
     }
-    tensor_->Add(0, positions.to(device()),
-                 {clients.floats.to(device()), clients.integers.to(device())});
+    tensor_->Add(0, positions.to(where()),
+                 {clients.floats.to(where()), clients.integers.to(where())});
     EXPECT_TRUE(host_->LocalSum().ok());
-    const StepOutcome outcome = host_->Finish({1, 1}).value();
-    const StepOutcome other = tensor_->Finish({1, 1}).value();
+    EXPECT_TRUE(tensor_->LocalSum().ok());
+    EXPECT_TRUE(host_->Step({1, 1}).ok());
+    EXPECT_TRUE(tensor_->Step({1, 1}).ok());
+    const StepOutcome outcome = host_->Outcome();
+    const StepOutcome other = tensor_->Outcome();
     EXPECT_EQ(other.stepped, outcome.stepped);
     EXPECT_EQ(other.diverged, outcome.diverged);
     EXPECT_EQ(other.overflowed_tensors, outcome.overflowed_tensors);

@@ -25,11 +25,11 @@ class Ranks {
   }
 
   PeerGroup& group(int rank) { return *groups_[rank]; }
-  absl::Status AllReduce(int rank, const at::Tensor& values) {
-    return MakePeerCollective(groups_[rank])->AllReduce(values);
-  }
+  absl::Status AllReduce(int rank, const at::Tensor& values) { return Of(rank)->AllReduce(values); }
+  std::unique_ptr<Collective> Of(int rank) { return MakePeerCollective(groups_[rank], cpu_); }
 
  private:
+  Device cpu_;
   std::vector<std::unique_ptr<PeerNetwork>> networks_;
   std::vector<std::shared_ptr<PeerGroup>> groups_;
 };
@@ -49,6 +49,22 @@ TEST(PeerCollective, SumsExactlyAtEverySize) {
         }
       });
     }
+  }
+}
+
+TEST(PeerCollective, ExchangesAroundARing) {
+  Ranks ranks(3);
+  std::vector<std::jthread> threads;
+  threads.reserve(3);
+  for (int rank = 0; rank < 3; ++rank) {
+    threads.emplace_back([&, rank] {
+      const at::Tensor ramp = at::arange(100'001, at::kFloat);
+      const at::Tensor received = ramp.new_zeros(ramp.sizes());
+      const int before = (rank + 2) % 3;
+      ASSERT_EQ(ranks.Of(rank)->Exchange({{(rank + 1) % 3, ramp.add(rank)}}, {{before, received}}),
+                absl::OkStatus());
+      EXPECT_TRUE(received.equal(ramp.add(before)));
+    });
   }
 }
 

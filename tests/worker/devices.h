@@ -1,10 +1,10 @@
 #pragma once
 
-#include <c10/core/Device.h>
 #include <gtest/gtest.h>
 
 #include <string>
 
+#include "worker/cuda/cuda.h"
 #include "worker/device/devices.h"
 
 namespace fedflock {
@@ -13,10 +13,15 @@ namespace fedflock {
 class DeviceTest : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
-    if (device().is_cuda() && CountGpus() == 0) GTEST_SKIP() << "no GPU";
-    UseDevice(device().str());
+    if (GetParam() == "cuda" && CountGpus() == 0) GTEST_SKIP() << "no GPU";
+    device_ = OpenDevice(GetParam() == "cuda" ? "cuda:0" : "cpu");
+    device_->BeginRun(pb::Experiment::fp32);
   }
-  static c10::Device device() { return {GetParam() == "cuda" ? "cuda:0" : "cpu"}; }
+  Device& device() const { return *device_; }
+  at::Device where() const { return device_->torch(); }
+
+ private:
+  std::unique_ptr<Device> device_;
 };
 
 #define INSTANTIATE_ON_DEVICES(suite)                                 \

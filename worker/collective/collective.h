@@ -6,8 +6,15 @@
 
 #include "common/status.h"
 #include "worker/collective/peer_network.h"
+#include "worker/device/device.h"
 
 namespace fedflock {
+
+// A contiguous tensor, and the rank that it goes to or comes from.
+struct Parcel {
+  int peer = 0;
+  at::Tensor tensor;
+};
 
 // Moves tensors among the workers of a run. All ranks make the same calls in the same order. After
 // an error the tensors are undefined, and the collective must be dropped.
@@ -20,9 +27,18 @@ class Collective {
 
   // Replaces the contiguous int64 `values` with their sum over all ranks.
   virtual absl::Status AllReduce(const at::Tensor& values) = 0;
+
+  // Sends and receives together. Each send must meet a receive of the same size at another rank, in
+  // the same order.
+  virtual absl::Status Exchange(absl::Span<const Parcel> sends,
+                                absl::Span<const Parcel> receives) = 0;
+
+  // The calls above may only queue their work on the device. Call this before any other wait for
+  // the device, which would never end if a rank has died.
+  virtual absl::Status Wait() = 0;
 };
 
-// A collective over gRPC streams, for tensors on any device.
-std::unique_ptr<Collective> MakePeerCollective(std::shared_ptr<PeerGroup> group);
+// A collective over gRPC streams, for tensors on `device`, which must outlive it.
+std::unique_ptr<Collective> MakePeerCollective(std::shared_ptr<PeerGroup> group, Device& device);
 
 }  // namespace fedflock

@@ -11,7 +11,8 @@ constexpr int64_t kSmallExchange = 32'768;
 
 class PeerCollective final : public Collective {
  public:
-  explicit PeerCollective(std::shared_ptr<PeerGroup> group) : group_(std::move(group)) {}
+  PeerCollective(std::shared_ptr<PeerGroup> group, Device& device)
+      : group_(std::move(group)), device_(device) {}
 
   int rank() const override { return group_->rank(); }
   int size() const override { return group_->size(); }
@@ -21,7 +22,7 @@ class PeerCollective final : public Collective {
   // every rank sends everything and sums for itself.
   absl::Status AllReduce(const at::Tensor& values) override {
     if (size() == 1) return absl::OkStatus();
-    const at::Tensor host = values.cpu();
+    const at::Tensor host = device_.Download(values).Wait();
     const absl::Span<int64_t> all(host.data_ptr<int64_t>(), host.numel());
     const bool one_step = size() == 2 || host.numel() * size() <= kSmallExchange;
     const auto slice_of = [&](int owner) {
@@ -40,9 +41,29 @@ class PeerCollective final : public Collective {
         return ReceiveAndAdd(peer, slice_of(peer));
       }));
     }
-    if (!values.is_cpu()) values.copy_(host);
+    values.copy_(device_.Upload(host));
     return absl::OkStatus();
   }
+
+  absl::Status Exchange(absl::Span<const Parcel> sends,
+                        absl::Span<const Parcel> receives) override {
+    for (const auto& [peer, tensor] : sends) {
+      const at::Tensor host = device_.Download(tensor).Wait();
+      RETURN_IF_ERROR(
+          group_->Send(peer, {static_cast<const char*>(host.const_data_ptr()), host.nbytes()}));
+    }
+    for (const auto& [peer, tensor] : receives) {
+      const at::Tensor host = tensor.is_cpu() ? tensor : tensor.new_empty(tensor.sizes(), at::kCPU);
+      RETURN_IF_ERROR(
+          group_->Receive(peer, host.nbytes(), [&](size_t offset, std::string_view piece) {
+            std::ranges::copy(piece, static_cast<char*>(host.data_ptr()) + offset);
+          }));
+      tensor.copy_(device_.Upload(host));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Wait() override { return absl::OkStatus(); }
 
  private:
   // Each rank starts with its own neighbour, so that they do not all call on the same one.
@@ -65,12 +86,13 @@ class PeerCollective final : public Collective {
   }
 
   std::shared_ptr<PeerGroup> group_;
+  Device& device_;
 };
 
 }  // namespace
 
-std::unique_ptr<Collective> MakePeerCollective(std::shared_ptr<PeerGroup> group) {
-  return std::make_unique<PeerCollective>(std::move(group));
+std::unique_ptr<Collective> MakePeerCollective(std::shared_ptr<PeerGroup> group, Device& device) {
+  return std::make_unique<PeerCollective>(std::move(group), device);
 }
 
 }  // namespace fedflock

@@ -1,13 +1,14 @@
 #pragma once
 
+#include <memory>
 #include <string>
+
+#include "worker/device/device.h"
 
 namespace fedflock {
 
-int CountGpus();
-
-// Makes "cpu" or "cuda:N" the calling thread's device, on which fp32 then means fp32.
-void UseDevice(const std::string& device);
+// Opens "cpu" or "cuda:N" for the calling thread.
+std::unique_ptr<Device> OpenDevice(const std::string& name);
 
 // What `fedflock doctor` prints.
 std::string DescribeMachine();

@@ -2,13 +2,10 @@
 
 #include <atomic>
 #include <cstdint>
-#include <memory>
 
 #include "common/status.h"
-#include "proto/messages.pb.h"
 #include "worker/engine/job.h"
 #include "worker/flat/state.h"
-#include "worker/thread_pool.h"
 
 namespace fedflock {
 
@@ -41,7 +38,12 @@ class Engine {
 
   virtual const StateLayout& layout() const = 0;
 
-  // Returns, for each client, the sum of its examples' losses, as doubles.
+  virtual int64_t clients_in_flight() const = 0;
+  // Frees the clients' memory, and from now on trains at most `clients` at once.
+  virtual void Shrink(int64_t clients) = 0;
+
+  // Returns, for each client, the sum of its examples' losses and the number of steps that it
+  // skipped, as doubles of the shape [clients, 2]. It enters the phase of training on its device.
   virtual absl::StatusOr<at::Tensor> Train(const TrainRequest& request, ResultSink& sink) = 0;
 
   // Returns, for each test batch from `first` up to `end`, the sums of its losses and of its
@@ -49,10 +51,5 @@ class Engine {
   virtual absl::StatusOr<at::Tensor> Evaluate(const ModelState& state, int64_t first,
                                               int64_t end) = 0;
 };
-
-// Chooses the engine for `options` and `device`, and says in `info` what it chose.
-absl::StatusOr<std::unique_ptr<Engine>> MakeEngine(const Job& job, const pb::RunOptions& options,
-                                                   at::Device device, ThreadPool& pool,
-                                                   pb::EngineInfo& info);
 
 }  // namespace fedflock

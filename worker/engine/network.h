@@ -41,6 +41,8 @@ enum class Mode : uint8_t { kTrain, kEvaluate };
 // What sets the two CPU engines apart.
 struct NetworkSource {
   StateLayout layout;
+  // The rows that a network trains on at once.
+  int64_t pass_rows = 0;
   // The layout is the one above, which the caller keeps alive.
   std::function<std::unique_ptr<Network>(Mode, const StateLayout&)> make;
 };

@@ -83,53 +83,66 @@ class Trainer {
 
 class ThreadedEngine final : public Engine {
  public:
-  ThreadedEngine(const Job& job, NetworkSource source, ThreadPool& pool)
+  ThreadedEngine(const Job& job, NetworkSource source, int64_t clients_in_flight, Device& device,
+                 ThreadPool& pool)
       : job_(job),
         source_(std::move(source)),
+        device_(device),
         pool_(pool),
-        trainers_(pool.size()),
-        scorers_(pool.size()) {}
+        threads_(clients_in_flight) {}
 
   const StateLayout& layout() const override { return source_.layout; }
+  int64_t clients_in_flight() const override { return std::ssize(threads_); }
+  void Shrink(int64_t clients) override { threads_ = std::vector<ThreadState>(clients); }
 
   absl::StatusOr<at::Tensor> Train(const TrainRequest& request, ResultSink& sink) override {
-    const at::Tensor losses = at::zeros({std::ssize(request.clients)}, at::kDouble);
-    RETURN_IF_ERROR(pool_.ForEach(losses.numel(), [&](int thread, int64_t position) {
+    device_.Enter(pb::Activity::TRAIN);
+    const at::Tensor figures = at::zeros({std::ssize(request.clients), 2}, at::kDouble);
+    const auto train = [&](int thread, int64_t position) {
       if (request.cancelled) return;
-      // Made by the thread that uses it, so that its memory is near, and only if it is needed.
-      if (!trainers_[thread]) trainers_[thread] = std::make_unique<Trainer>(job_, source_);
-      losses.data_ptr<double>()[position] =
-          trainers_[thread]->Train(request, position, thread, sink);
-    }));
+      std::unique_ptr<Trainer>& trainer = threads_[thread].trainer;
+      if (trainer == nullptr) trainer = std::make_unique<Trainer>(job_, source_);
+      figures.data_ptr<double>()[2 * position] = trainer->Train(request, position, thread, sink);
+    };
+    RETURN_IF_ERROR(pool_.ForEach(figures.size(0), train, static_cast<int>(threads_.size())));
     if (request.cancelled) return absl::CancelledError("the run was cancelled");
-    return losses;
+    return figures;
   }
 
   absl::StatusOr<at::Tensor> Evaluate(const ModelState& state, int64_t first,
                                       int64_t end) override {
     const at::Tensor scores = at::zeros({end - first, 2}, at::kDouble);
-    RETURN_IF_ERROR(pool_.ForEach(end - first, [&](int thread, int64_t index) {
-      if (!scorers_[thread]) scorers_[thread] = source_.make(Mode::kEvaluate, layout());
-      const Score score =
-          scorers_[thread]->Evaluate(job_.TestBatch(first + index), PointersOf(state));
+    const auto evaluate = [&](int thread, int64_t index) {
+      std::unique_ptr<Network>& scorer = threads_[thread].scorer;
+      if (scorer == nullptr) scorer = source_.make(Mode::kEvaluate, layout());
+      const Score score = scorer->Evaluate(job_.TestBatch(first + index), PointersOf(state));
       scores.data_ptr<double>()[2 * index] = score.loss;
       scores.data_ptr<double>()[2 * index + 1] = score.correct;
-    }));
+    };
+    RETURN_IF_ERROR(pool_.ForEach(end - first, evaluate, static_cast<int>(threads_.size())));
     return scores;
   }
 
  private:
+  // Each is made by the thread that uses it, so that its memory is near, and only if it is needed.
+  struct ThreadState {
+    std::unique_ptr<Trainer> trainer;
+    std::unique_ptr<Network> scorer;
+  };
+
   const Job& job_;
   const NetworkSource source_;
+  Device& device_;
   ThreadPool& pool_;
-  std::vector<std::unique_ptr<Trainer>> trainers_;
-  std::vector<std::unique_ptr<Network>> scorers_;
+  std::vector<ThreadState> threads_;
 };
 
 }  // namespace
 
-std::unique_ptr<Engine> MakeThreadedEngine(const Job& job, NetworkSource source, ThreadPool& pool) {
-  return std::make_unique<ThreadedEngine>(job, std::move(source), pool);
+std::unique_ptr<Engine> MakeThreadedEngine(const Job& job, NetworkSource source,
+                                           int64_t clients_in_flight, Device& device,
+                                           ThreadPool& pool) {
+  return std::make_unique<ThreadedEngine>(job, std::move(source), clients_in_flight, device, pool);
 }
 
 }  // namespace fedflock

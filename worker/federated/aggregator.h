@@ -6,6 +6,7 @@
 
 #include "worker/engine/engine.h"
 #include "worker/flat/optimizer.h"
+#include "worker/thread_pool.h"
 
 namespace fedflock {
 
@@ -59,22 +60,25 @@ struct AggregatorOptions {
 };
 
 // The global model, the server optimiser's state, and the exact sum of a round's results. A round
-// is `Begin`, any number of `Add`, an all-reduce of `LocalSum`, and `Finish`.
+// is `Begin`, any number of `Add`, an all-reduce of `LocalSum`, `Step` and `Outcome`. `Begin` drops
+// whatever was added since the last step.
 class Aggregator : public ResultSink {
  public:
   virtual const ModelState& model() const = 0;
 
   virtual void Begin(const SumPlan& plan) = 0;
   virtual absl::StatusOr<at::Tensor> LocalSum() = 0;
-  virtual absl::StatusOr<StepOutcome> Finish(StepSize<float> size) = 0;
+  virtual absl::Status Step(StepSize<float> size) = 0;
+  // The only call that waits for the device.
+  virtual StepOutcome Outcome() = 0;
 };
 
 // For a model in host memory, with the threads of `pool`.
 std::unique_ptr<Aggregator> MakeHostAggregator(const AggregatorOptions& options, ModelState start,
                                                ThreadPool& pool);
 
-// For a model on any device. It reads from the device only once a round, at the end of `Finish`.
-std::unique_ptr<Aggregator> MakeTensorAggregator(const AggregatorOptions& options,
-                                                 ModelState start);
+// For a model on any device.
+std::unique_ptr<Aggregator> MakeTensorAggregator(const AggregatorOptions& options, ModelState start,
+                                                 Device& device);
 
 }  // namespace fedflock

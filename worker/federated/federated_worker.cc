@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <bit>
-#include <chrono>
 #include <cmath>
+#include <numeric>
+#include <optional>
 
+#include "common/exit.h"
 #include "common/protocol.h"
+#include "worker/engine/memory_plan.h"
 #include "worker/flat/kernels.h"
 
 namespace fedflock {
@@ -21,31 +24,30 @@ constexpr float kSmallestMagnitude = 0x1p-6F;
 // Each time an update does not fit, its tensor's range grows by this many bits.
 constexpr int kCoarseningBits = 12;
 
-class Stopwatch {
- public:
-  // Seconds since the last lap.
-  double Lap() {
-    const auto now = std::chrono::steady_clock::now();
-    return std::chrono::duration<double>(now - std::exchange(last_, now)).count();
-  }
-
- private:
-  std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
-};
+// From doubles of the shape [rows, 2].
+void CopyColumn(const at::Tensor& pairs, int column,
+                google::protobuf::RepeatedField<double>& values) {
+  values.Clear();
+  for (int64_t row = 0; row < pairs.size(0); ++row)
+    values.Add(pairs.const_data_ptr<double>()[2 * row + column]);
+}
 
 }  // namespace
 
-FederatedWorker::FederatedWorker(const Job& job, Engine& engine, Collective& collective,
-                                 const Weights& start, at::Device device, ThreadPool& pool)
+FederatedWorker::FederatedWorker(const Job& job, const PlannedEngine& engine,
+                                 Collective& collective, const Weights& start, Device& device,
+                                 ThreadPool& pool)
     : job_(job),
-      engine_(engine),
+      engine_(*engine.engine),
+      least_bytes_(engine.least_bytes),
       collective_(collective),
+      device_(device),
       server_optimizer_(job.experiment.federated().server_optimizer()) {
-  const AggregatorOptions options{engine.layout(), server_optimizer_.rule(), job.ReturnsGradient(),
+  const AggregatorOptions options{engine_.layout(), server_optimizer_.rule(), job.ReturnsGradient(),
                                   collective.rank(), collective.size()};
-  ModelState model = ModelState::From(start, engine.layout(), device);
-  aggregator_ = device.is_cpu() ? MakeHostAggregator(options, std::move(model), pool)
-                                : MakeTensorAggregator(options, std::move(model));
+  ModelState model = ModelState::From(start, engine_.layout(), device);
+  aggregator_ = device.torch().is_cpu() ? MakeHostAggregator(options, std::move(model), pool)
+                                        : MakeTensorAggregator(options, std::move(model), device);
   for (const TensorValues& tensor : start) {
     magnitudes_.push_back(
         FlatKernels::Get().LargestChange(tensor.floats.data(), nullptr, std::ssize(tensor.floats)));
@@ -54,6 +56,7 @@ FederatedWorker::FederatedWorker(const Job& job, Engine& engine, Collective& col
 
 absl::StatusOr<pb::Report::Round> FederatedWorker::RunRound(const pb::Command::Round& round,
                                                             const std::atomic<bool>& cancelled) {
+  device_.Enter(pb::Activity::GATHER);
   pb::Report::Round report;
   std::vector<int> coarsenings(magnitudes_.size());
   StepOutcome outcome;
@@ -73,7 +76,7 @@ absl::StatusOr<pb::Report::Round> FederatedWorker::RunRound(const pb::Command::R
   for (const int64_t position : outcome.diverged)
     report.add_diverged_clients(round.clients()[static_cast<int>(position)]);
   report.set_checksum(outcome.checksum);
-  RETURN_IF_ERROR(Evaluate(round, report));
+  report.set_clients_in_flight(static_cast<int>(engine_.clients_in_flight()));
   return report;
 }
 
@@ -98,38 +101,62 @@ absl::StatusOr<StepOutcome> FederatedWorker::Attempt(const pb::Command::Round& r
                                                      const SumPlan& plan,
                                                      const std::atomic<bool>& cancelled,
                                                      pb::Report::Round& report) {
-  Stopwatch watch;
-  aggregator_->Begin(plan);
-  ASSIGN_OR_RETURN(at::Tensor losses,
-                   engine_.Train({round.round(), round.clients(), aggregator_->model(),
-                                  round.client_lr_factor(), cancelled},
-                                 *aggregator_));
-  losses = losses.cpu();
-  report.mutable_losses()->Assign(losses.const_data_ptr<double>(),
-                                  losses.const_data_ptr<double>() + losses.numel());
-  report.set_train_seconds(report.train_seconds() + watch.Lap());
+  const auto train = [&] {
+    aggregator_->Begin(plan);
+    return engine_.Train(
+        {round.round(), round.clients(), aggregator_->model(), round.client_lr_factor(), cancelled},
+        *aggregator_);
+  };
+  ASSIGN_OR_RETURN(const at::Tensor figures, WithinMemory(train, report));
+  const PendingCopy client_figures = device_.Download(figures);
 
+  device_.Enter(pb::Activity::REDUCE);
   ASSIGN_OR_RETURN(const at::Tensor sum, aggregator_->LocalSum());
   RETURN_IF_ERROR(collective_.AllReduce(sum));
-  auto outcome =
-      aggregator_->Finish(server_optimizer_.SizeOf(server_steps_ + 1, round.server_lr_factor()));
-  report.set_aggregate_seconds(report.aggregate_seconds() + watch.Lap());
-  return outcome;
+  device_.Enter(pb::Activity::SERVER_STEP);
+  RETURN_IF_ERROR(
+      aggregator_->Step(server_optimizer_.SizeOf(server_steps_ + 1, round.server_lr_factor())));
+
+  std::optional<PendingCopy> test_figures;
+  if (round.first_test_batch() < round.end_test_batch()) {
+    device_.Enter(pb::Activity::EVALUATE);
+    const auto evaluate = [&] {
+      return engine_.Evaluate(aggregator_->model(), round.first_test_batch(),
+                              round.end_test_batch());
+    };
+    ASSIGN_OR_RETURN(const at::Tensor scores, WithinMemory(evaluate, report));
+    test_figures = device_.Download(scores);
+  }
+  device_.Enter(pb::Activity::IDLE);
+
+  RETURN_IF_ERROR(collective_.Wait());
+  CopyColumn(client_figures.Wait(), 0, *report.mutable_losses());
+  google::protobuf::RepeatedField<double> skipped;
+  CopyColumn(client_figures.Wait(), 1, skipped);
+  report.set_skipped_steps(std::llround(std::accumulate(skipped.begin(), skipped.end(), 0.0)));
+  if (test_figures) {
+    CopyColumn(test_figures->Wait(), 0, *report.mutable_test_losses());
+    CopyColumn(test_figures->Wait(), 1, *report.mutable_test_correct());
+  }
+  return aggregator_->Outcome();
 }
 
-absl::Status FederatedWorker::Evaluate(const pb::Command::Round& round, pb::Report::Round& report) {
-  if (round.first_test_batch() == round.end_test_batch()) return absl::OkStatus();
-  Stopwatch watch;
-  ASSIGN_OR_RETURN(
-      at::Tensor scores,
-      engine_.Evaluate(aggregator_->model(), round.first_test_batch(), round.end_test_batch()));
-  scores = scores.cpu();
-  for (int64_t batch = 0; batch < scores.size(0); ++batch) {
-    report.add_test_losses(scores.const_data_ptr<double>()[2 * batch]);
-    report.add_test_correct(scores.const_data_ptr<double>()[2 * batch + 1]);
+absl::StatusOr<at::Tensor> FederatedWorker::WithinMemory(
+    absl::FunctionRef<absl::StatusOr<at::Tensor>()> work, pb::Report::Round& report) {
+  while (true) {
+    absl::StatusOr<at::Tensor> result;
+    const absl::Status status = CatchExceptions([&] { return (result = work()).status(); });
+    if (status.ok()) return result;
+    if (!absl::IsResourceExhausted(status)) return status;
+    const int64_t before = engine_.clients_in_flight();
+    engine_.Shrink(CeilDiv(before, 2));
+    device_.ReleaseCache();
+    if (before == 1)
+      return absl::ResourceExhaustedError(OneClientDoesNotFit(least_bytes_, device_.FreeBytes()));
+    report.add_notes(absl::StrCat("out of memory with ", before,
+                                  " clients in flight; going on with ",
+                                  engine_.clients_in_flight()));
   }
-  report.set_evaluate_seconds(watch.Lap());
-  return absl::OkStatus();
 }
 
 }  // namespace fedflock

@@ -4,11 +4,12 @@
 #include <memory>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "common/model/weights.h"
 #include "common/status.h"
 #include "proto/messages.pb.h"
 #include "worker/collective/collective.h"
-#include "worker/engine/engine.h"
+#include "worker/engine/make_engine.h"
 #include "worker/federated/aggregator.h"
 
 namespace fedflock {
@@ -17,25 +18,30 @@ namespace fedflock {
 // server step, so no tensor passes through the coordinator. The arguments must outlive it.
 class FederatedWorker {
  public:
-  FederatedWorker(const Job& job, Engine& engine, Collective& collective, const Weights& start,
-                  at::Device device, ThreadPool& pool);
+  FederatedWorker(const Job& job, const PlannedEngine& engine, Collective& collective,
+                  const Weights& start, Device& device, ThreadPool& pool);
 
-  // Trains this worker's clients, sums with the other workers, steps the model and scores it.
+  // Trains this worker's clients, sums with the other workers, steps the model and scores it. All
+  // of that is queued on the device before the host waits, once, for the round's figures.
   absl::StatusOr<pb::Report::Round> RunRound(const pb::Command::Round& round,
                                              const std::atomic<bool>& cancelled);
 
-  Weights weights() const { return aggregator_->model().ToWeights(engine_.layout()); }
+  Weights weights() const { return aggregator_->model().ToWeights(engine_.layout(), device_); }
 
  private:
   SumPlan PlanSum(const pb::Command::Round& round, absl::Span<const int> coarsenings) const;
   absl::StatusOr<StepOutcome> Attempt(const pb::Command::Round& round, const SumPlan& plan,
                                       const std::atomic<bool>& cancelled,
                                       pb::Report::Round& report);
-  absl::Status Evaluate(const pb::Command::Round& round, pb::Report::Round& report);
+  // Repeats `work` with half the clients in flight each time that it runs out of memory.
+  absl::StatusOr<at::Tensor> WithinMemory(absl::FunctionRef<absl::StatusOr<at::Tensor>()> work,
+                                          pb::Report::Round& report);
 
   const Job& job_;
   Engine& engine_;
+  const int64_t least_bytes_;
   Collective& collective_;
+  Device& device_;
   const Optimizer server_optimizer_;
   std::unique_ptr<Aggregator> aggregator_;
   int64_t server_steps_ = 0;

@@ -52,6 +52,12 @@ class HostAggregator final : public Aggregator {
   const ModelState& model() const override { return model_; }
 
   void Begin(const SumPlan& plan) override {
+    if (std::exchange(unfinished_, true)) {
+      // The last attempt ran out of memory, so the other threads' sums are freed too.
+      std::ranges::fill(partials_[0].sums, 0);
+      for (Partial& partial : absl::MakeSpan(partials_).subspan(1))
+        AlignedBuffer<int64_t>().swap(partial.sums);
+    }
     plan_ = plan;
     diverged_.assign(plan.weights.size(), 0);
     for (Partial& partial : partials_) ClearFields(partial);
@@ -84,7 +90,7 @@ class HostAggregator final : public Aggregator {
     return at::from_blob(total, {fields_.size}, at::kLong);
   }
 
-  absl::StatusOr<StepOutcome> Finish(StepSize<float> size) override {
+  absl::Status Step(StepSize<float> size) override {
     int64_t* total = partials_[0].sums.data();
     StepOutcome outcome{.magnitudes = std::vector<float>(places_.size())};
     for (int64_t tensor = 0; tensor < std::ssize(places_); ++tensor) {
@@ -115,15 +121,19 @@ class HostAggregator final : public Aggregator {
       largest = std::isnan(magnitudes[index]) ? INFINITY : std::max(largest, magnitudes[index]);
       outcome.checksum += static_cast<uint32_t>(checksums[index]);
     }
-    return outcome;
+    outcome_ = std::move(outcome);
+    unfinished_ = false;
+    return absl::OkStatus();
   }
+
+  StepOutcome Outcome() override { return outcome_; }
 
  private:
   // In the form of `SumLayout`, or empty until a thread needs it. The mutex guards it while clients
   // train; between rounds only thread 0 is at work.
   struct Partial {
     absl::Mutex mutex;
-    hwy::AlignedVector<int64_t> sums;
+    AlignedBuffer<int64_t> sums;
   };
 
   void ClearFields(Partial& partial) const {
@@ -221,6 +231,8 @@ class HostAggregator final : public Aggregator {
   FloatBuffer second_moment_;
   std::vector<Partial> partials_;
   SumPlan plan_;
+  bool unfinished_ = false;
+  StepOutcome outcome_;
   // Bytes and not bits, since threads write them at once.
   std::vector<uint8_t> diverged_;
 };

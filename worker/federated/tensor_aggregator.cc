@@ -1,6 +1,5 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
-#include <ATen/ops/full.h>
 #include <ATen/ops/tensor.h>
 #include <ATen/ops/where.h>
 #include <ATen/ops/zeros.h>
@@ -17,8 +16,9 @@ constexpr int64_t kValuesAtOnce = int64_t{1} << 24;
 
 class TensorAggregator final : public Aggregator {
  public:
-  TensorAggregator(const AggregatorOptions& options, ModelState start)
+  TensorAggregator(const AggregatorOptions& options, ModelState start, Device& device)
       : options_(options),
+        device_(device),
         layout_(options.layout),
         fields_(layout_, options.rank, options.ranks),
         model_(std::move(start)),
@@ -28,7 +28,7 @@ class TensorAggregator final : public Aggregator {
       const TensorPlace& place = layout_.places()[tensor];
       if (!place.is_integer()) owners.narrow(0, place.offset, place.extent).fill_(tensor);
     }
-    tensor_of_value_ = owners.to(sums_.device());
+    tensor_of_value_ = device.Upload(owners);
     const UpdateRule& rule = options.server_rule;
     const int64_t parameters = layout_.parameter_size();
     if (rule.moments() > 0) first_moment_ = model_.floats.new_zeros({parameters});
@@ -40,12 +40,13 @@ class TensorAggregator final : public Aggregator {
 
   void Begin(const SumPlan& plan) override {
     const auto upload = [&](const auto& values) {
-      return at::tensor(c10::ArrayRef(values)).to(sums_.device());
+      return device_.Upload(at::tensor(c10::ArrayRef(values)));
     };
     weights_ = upload(plan.weights);
     scales_ = upload(plan.scales).index_select(0, tensor_of_value_);
     bounds_ = upload(plan.bounds).index_select(0, tensor_of_value_);
     diverged_ = weights_.new_zeros({weights_.numel()}, at::kBool);
+    too_large_ = bounds_.new_zeros(bounds_.sizes(), at::kBool);
     base_ = model_.floats.to(at::kDouble);
     base_.slice(0, options_.sums_gradients ? 0 : layout_.parameter_size()).zero_();
     sums_.zero_();
@@ -60,9 +61,17 @@ class TensorAggregator final : public Aggregator {
     }
   }
 
-  absl::StatusOr<at::Tensor> LocalSum() override { return sums_; }
+  absl::StatusOr<at::Tensor> LocalSum() override {
+    for (int64_t tensor = 0; tensor < tensors(); ++tensor) {
+      const TensorPlace& place = layout_.places()[tensor];
+      if (place.is_integer()) continue;
+      sums_[fields_.overflows + tensor].copy_(
+          too_large_.narrow(0, place.offset, place.extent).any());
+    }
+    return sums_;
+  }
 
-  absl::StatusOr<StepOutcome> Finish(StepSize<float> size) override {
+  absl::Status Step(StepSize<float> size) override {
     const at::Tensor overflows = sums_.narrow(0, fields_.overflows, tensors());
     const at::Tensor stepped = (sums_[fields_.weight] > 0) & (overflows.sum() == 0);
     StepIf(stepped, size);
@@ -73,8 +82,12 @@ class TensorAggregator final : public Aggregator {
       figures.push_back(place.is_integer() ? sums_.new_zeros({}) : model_.View(place).abs().max());
     }
     for (at::Tensor& figure : figures) figure = figure.to(at::kDouble).flatten();
-    const at::Tensor host = at::cat(figures).cpu();
-    const auto* next = host.const_data_ptr<double>();
+    figures_ = device_.Download(at::cat(figures));
+    return absl::OkStatus();
+  }
+
+  StepOutcome Outcome() override {
+    const auto* next = figures_.Wait().const_data_ptr<double>();
     StepOutcome outcome{.stepped = *next++ != 0, .checksum = static_cast<uint32_t>(*next++)};
     for (int64_t tensor = 0; tensor < tensors(); ++tensor) {
       if (*next++ != 0) outcome.overflowed_tensors.push_back(tensor);
@@ -99,8 +112,7 @@ class TensorAggregator final : public Aggregator {
     const at::Tensor weights = weights_.index_select(0, positions) * finite;
     const at::Tensor changes = floats.sub(base_).masked_fill_(rejected, 0);
     // What an overflow adds to the sums is never used: the round is redone.
-    sums_.narrow(0, fields_.overflows, tensors())
-        .index_add_(0, tensor_of_value_, (changes.abs().amax(0) >= bounds_).to(at::kLong));
+    too_large_.logical_or_(changes.abs().amax(0) >= bounds_);
     sums_.narrow(0, 0, layout_.float_size())
         .add_(changes.mul_(scales_).mul_(weights.unsqueeze(1)).round_().to(at::kLong).sum(0));
     sums_[fields_.weight].add_(weights.sum());
@@ -108,34 +120,26 @@ class TensorAggregator final : public Aggregator {
     OwnIntegers().clamp_min_(integers.masked_fill(rejected, INT64_MIN).amax(0));
   }
 
-  // The step is always computed, and kept where `wanted`, so that the host need not wait to decide.
   void StepIf(const at::Tensor& wanted, StepSize<float> size) {
     const int64_t parameters = layout_.parameter_size();
     const at::Tensor means =
         (sums_.narrow(0, 0, layout_.float_size()) * (scales_ * sums_[fields_.weight]).reciprocal())
             .to(at::kFloat);
     const at::Tensor gradient = means.narrow(0, 0, parameters);
-    const auto copy_of = [](const at::Tensor& tensor) {
-      return tensor.defined() ? tensor.clone() : tensor;
-    };
-    const at::Tensor weights = model_.floats.narrow(0, 0, parameters).clone();
-    const at::Tensor first = copy_of(first_moment_);
-    const at::Tensor second = copy_of(second_moment_);
     StepTensors(options_.server_rule,
                 {means.new_full({}, size.rate), means.new_full({}, size.root_scale)},
-                options_.sums_gradients ? gradient : -gradient, weights, first, second);
-
+                options_.sums_gradients ? gradient : -gradient,
+                model_.floats.narrow(0, 0, parameters), first_moment_, second_moment_, ~wanted);
     const auto keep = [&](const at::Tensor& target, const at::Tensor& value) {
-      if (target.defined()) target.copy_(at::where(wanted, value, target));
+      target.copy_(at::where(wanted, value, target));
     };
-    keep(model_.floats, at::cat({weights, means.slice(0, parameters)}));
-    keep(first_moment_, first);
-    keep(second_moment_, second);
+    keep(model_.floats.slice(0, parameters), means.slice(0, parameters));
     if (layout_.integer_size() == 0) return;
     keep(model_.integers, sums_.slice(0, fields_.integers).view({options_.ranks, -1}).amax(0));
   }
 
   const AggregatorOptions options_;
+  Device& device_;
   const StateLayout& layout_;
   const SumLayout fields_;
   const ModelState model_;
@@ -149,13 +153,15 @@ class TensorAggregator final : public Aggregator {
   at::Tensor scales_;
   at::Tensor bounds_;
   at::Tensor base_;
+  at::Tensor too_large_;
+  PendingCopy figures_;
 };
 
 }  // namespace
 
-std::unique_ptr<Aggregator> MakeTensorAggregator(const AggregatorOptions& options,
-                                                 ModelState start) {
-  return std::make_unique<TensorAggregator>(options, std::move(start));
+std::unique_ptr<Aggregator> MakeTensorAggregator(const AggregatorOptions& options, ModelState start,
+                                                 Device& device) {
+  return std::make_unique<TensorAggregator>(options, std::move(start), device);
 }
 
 }  // namespace fedflock

@@ -1,15 +1,31 @@
 #pragma once
 
-#include <hwy/aligned_allocator.h>
-
 #include <cstdint>
+#include <new>
+#include <vector>
 
 #include "worker/flat/formulas.h"
 
 namespace fedflock {
 
-// Aligned for any vector, and zero when made.
-using FloatBuffer = hwy::AlignedVector<float>;
+// Aligns to a cache line. Highway's allocator would return null where memory runs out.
+template <typename T>
+struct LineAllocator {
+  using value_type = T;
+  static constexpr std::align_val_t kLine{64};
+
+  LineAllocator() = default;
+  template <typename Other>
+  explicit LineAllocator(const LineAllocator<Other>& /*other*/) {}
+
+  T* allocate(size_t count) { return static_cast<T*>(::operator new(count * sizeof(T), kLine)); }
+  void deallocate(T* values, size_t /*count*/) { ::operator delete(values, kLine); }
+  bool operator==(const LineAllocator&) const = default;
+};
+
+template <typename T>
+using AlignedBuffer = std::vector<T, LineAllocator<T>>;
+using FloatBuffer = AlignedBuffer<float>;
 
 // Element i of a span is element first + i * step of the mask that `key` draws.
 struct MaskSpan {

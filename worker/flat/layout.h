@@ -19,6 +19,8 @@ inline constexpr int64_t kLineFloats = 16;
 struct Arrangement {
   Shape sizes;
   Shape strides;
+
+  bool operator==(const Arrangement&) const = default;
 };
 using Arrangements = absl::flat_hash_map<std::string, Arrangement>;
 

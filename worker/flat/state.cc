@@ -4,6 +4,7 @@
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/sign.h>
 #include <ATen/ops/sqrt.h>
+#include <ATen/ops/where.h>
 #include <ATen/ops/zeros.h>
 
 namespace fedflock {
@@ -26,17 +27,17 @@ ModelState ModelState::Zeros(const StateLayout& layout, at::Device device, Shape
   return state;
 }
 
-ModelState ModelState::From(const Weights& weights, const StateLayout& layout, at::Device device) {
+ModelState ModelState::From(const Weights& weights, const StateLayout& layout, Device& device) {
   const ModelState host = Zeros(layout, at::kCPU);
   for (size_t i = 0; i < weights.size(); ++i) {
     TensorValues values = weights[i];
     host.View(layout.places()[i]).copy_(Wrap(values, layout.places()[i]));
   }
-  return {host.floats.to(device), host.integers.to(device)};
+  return {device.Upload(host.floats), device.Upload(host.integers)};
 }
 
-Weights ModelState::ToWeights(const StateLayout& layout) const {
-  const ModelState host{floats.cpu(), integers.cpu()};
+Weights ModelState::ToWeights(const StateLayout& layout, Device& device) const {
+  const ModelState host{device.Download(floats).Wait(), device.Download(integers).Wait()};
   Weights weights;
   for (const TensorPlace& place : layout.places()) {
     TensorValues& values = weights.emplace_back();
@@ -62,10 +63,16 @@ at::Tensor ViewIn(const at::Tensor& flat, const TensorPlace& place) {
 
 void StepTensors(const UpdateRule& rule, const StepSize<at::Tensor>& size,
                  const at::Tensor& gradient, at::Tensor weights, at::Tensor first,
-                 at::Tensor second) {
+                 at::Tensor second, const at::Tensor& skip) {
+  // The step is always computed, so that the host need not wait to decide.
+  std::vector<std::pair<at::Tensor, at::Tensor>> before;
+  for (const at::Tensor& tensor : {weights, first, second}) {
+    if (skip.defined() && tensor.defined()) before.emplace_back(tensor, tensor.clone());
+  }
   WithKind(rule.kind, [&]<UpdateRule::Kind kKind>() {
     Descend<kKind>(rule, size, gradient, weights, first, second);
   });
+  for (const auto& [tensor, old] : before) tensor.copy_(at::where(skip, old, tensor));
 }
 
 }  // namespace fedflock

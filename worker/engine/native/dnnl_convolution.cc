@@ -45,7 +45,12 @@ class Call {
     for (const auto& [argument, address] : data) {
       if (address != nullptr) arguments_.at(argument).set_data_handle(const_cast<void*>(address));
     }
-    primitive_.execute(stream, arguments_);
+    try {
+      primitive_.execute(stream, arguments_);
+    } catch (const dnnl::error& error) {
+      if (error.status == dnnl_out_of_memory) throw std::bad_alloc();
+      throw;
+    }
   }
 
  private:
@@ -199,9 +204,9 @@ class DnnlConvolution final : public Layer {
   // By number of rows.
   std::map<int64_t, Plan> plans_;
   // Both are empty in fp32.
-  hwy::AlignedVector<hwy::bfloat16_t> x_;
-  hwy::AlignedVector<hwy::bfloat16_t> dy_;
-  hwy::AlignedVector<uint8_t> packed_;
+  AlignedBuffer<hwy::bfloat16_t> x_;
+  AlignedBuffer<hwy::bfloat16_t> dy_;
+  AlignedBuffer<uint8_t> packed_;
   const FloatBuffer zero_bias_;
 };
 

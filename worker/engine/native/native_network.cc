@@ -221,15 +221,18 @@ absl::StatusOr<NetworkSource> NativeNetworks(const Job& job) {
   const bool bf16 = job.experiment.precision() == pb::Experiment::bf16;
   ASSIGN_OR_RETURN(Plan train, MakePlan(job.model, job.model.train(), bf16));
   ASSIGN_OR_RETURN(Plan eval, MakePlan(job.model, job.model.eval(), bf16));
-  return NetworkSource{
-      StateLayout(job.model, train.arrangements),
-      [&job, train, eval](Mode mode, const StateLayout& layout) {
-        return mode == Mode::kTrain
-                   ? std::make_unique<NativeNetwork>(
-                         job, train, layout, PassRows(train, job.model.train(), job.LargestBatch()))
-                   : std::make_unique<NativeNetwork>(
-                         job, eval, layout, PassRows(eval, job.model.eval(), kTestBatchRows));
-      }};
+  if (train.arrangements != eval.arrangements) {
+    return absl::UnimplementedError("a model that uses its weights differently in evaluation");
+  }
+  const int64_t train_rows = PassRows(train, job.model.train(), job.LargestBatch());
+  const int64_t eval_rows = PassRows(eval, job.model.eval(), kTestBatchRows);
+  return NetworkSource{StateLayout(job.model, train.arrangements), train_rows,
+                       [=, &job](Mode mode, const StateLayout& layout) {
+                         return mode == Mode::kTrain
+                                    ? std::make_unique<NativeNetwork>(job, train, layout,
+                                                                      train_rows)
+                                    : std::make_unique<NativeNetwork>(job, eval, layout, eval_rows);
+                       }};
 }
 
 }  // namespace fedflock

@@ -44,6 +44,7 @@ class Planner {
       return Unsupported("a branch of the graph");
     }
     RETURN_IF_ERROR(AddByOperator(node.op()));
+    after_dropout_ = after_dropout_ || node.op() == "aten::dropout";
     value_ = node.output();
     rank_ = node.shape_size();
     return absl::OkStatus();
@@ -73,7 +74,8 @@ class Planner {
     if (op == "aten::relu") {
       (plan_.stages.empty() ? plan_.relu_on_input : plan_.stages.back().relu) = true;
     } else if (op == "aten::flatten.using_ints") {
-      if (plan_.stages.empty())
+      // Evaluation has no stage for a dropout, but must arrange the weights as training does.
+      if (plan_.stages.empty() && !after_dropout_)
         plan_.input = current_ = GeometryOf({current_.channels * current_.pixels()});
     } else if (op != "aten::dropout") {
       return Unsupported(op);
@@ -188,6 +190,7 @@ class Planner {
   Plan plan_;
   const pb::Node* node_ = nullptr;
   int number_ = 0;
+  bool after_dropout_ = false;
   // The value at the end of the chain so far: its name, its rank in PyTorch, and its layout here.
   std::string value_{kGraphInput};
   int rank_;

@@ -5,6 +5,7 @@
 #include <ATen/functorch/DynamicLayer.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/bitwise_right_shift.h>
+#include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 #include <torch/csrc/autograd/autograd.h>
 
@@ -74,7 +75,8 @@ ClientStack::ClientStack(const Job& job, const StateLayout& layout, const Device
                     state_.integers.options())),
       losses_(at::zeros({slots}, at::dtype(at::kDouble).device(device))) {
   const auto buffer = [&] { return state_.floats.new_zeros({slots, layout.parameter_size()}); };
-  if (job.ReturnsGradient() || !optimizer_.IsPlain()) gradient_ = buffer();
+  if (job.experiment.precision() == pb::Experiment::fp16) scaler_.emplace(slots, device);
+  if (job.ReturnsGradient() || !optimizer_.IsPlain() || scaler_) gradient_ = buffer();
   if (optimizer_.rule().moments() > 0) first_moment_ = buffer();
   if (optimizer_.rule().moments() > 1) second_moment_ = buffer();
 }
@@ -84,6 +86,7 @@ void ClientStack::Reset(const at::Tensor& slots, const ModelState& start) {
   if (layout_.integer_size() > 0)
     state_.integers.index_copy_(0, slots, start.integers.expand({slots.numel(), -1}));
   losses_.index_fill_(0, slots, 0);
+  if (scaler_) scaler_->Reset(slots);
   if (job_.ReturnsGradient()) gradient_.index_fill_(0, slots, 0);
   if (first_moment_.defined()) first_moment_.index_fill_(0, slots, 0);
   if (second_moment_.defined())
@@ -127,10 +130,12 @@ void ClientStack::Step(const StepShape& shape) {
                                 data_.Targets(rows).flatten(0, 1))
                           .view({shape.slots, -1});
   losses = (shape.padded ? losses * row_mask : losses).sum(1);
-  const std::vector<at::Tensor> gradients =
-      torch::autograd::grad({(losses / row_counts).sum()}, parameters);
-  FirstRows(losses_, shape.slots).add_(losses.detach());
-  Update(records.narrow(1, SlotRecord::kStepSize, 1).view(at::kFloat), gradients);
+  at::Tensor objective = losses / row_counts;
+  if (scaler_) objective = objective * scaler_->Scales(shape.slots);
+  const std::vector<at::Tensor> gradients = torch::autograd::grad({objective.sum()}, parameters);
+  losses = losses.detach();
+  FirstRows(losses_, shape.slots).add_(losses);
+  Update(records.narrow(1, SlotRecord::kStepSize, 1).view(at::kFloat), gradients, losses);
 }
 
 at::Tensor ClientStack::Forward(const at::Tensor& records, const at::Tensor& rows,
@@ -154,26 +159,43 @@ at::Tensor ClientStack::Forward(const at::Tensor& records, const at::Tensor& row
       runner_.Run({vmap.Wrap(examples), mapped, dropout, vmap.Wrap(row_mask)}));
 }
 
-void ClientStack::Update(const at::Tensor& step_sizes, absl::Span<const at::Tensor> gradients) {
+void ClientStack::Update(const at::Tensor& step_sizes, absl::Span<const at::Tensor> gradients,
+                         const at::Tensor& losses) {
   const int64_t slots = step_sizes.size(0);
   const StepSize<at::Tensor> size{step_sizes.narrow(1, 0, 1), step_sizes.narrow(1, 1, 1)};
   const at::Tensor weights = FirstRows(state_.floats, slots).narrow(1, 0, layout_.parameter_size());
   const at::Tensor flat_gradient = FirstRows(gradient_, slots);
-  const auto* gradient = gradients.begin();
-  for (const TensorPlace& place : layout_.places()) {
-    if (place.role != pb::StateTensor::PARAMETER) continue;
-    if (job_.ReturnsGradient()) {
-      ViewIn(flat_gradient, place).addcmul_(*gradient, PerSlot(size.rate, *gradient));
-    } else if (optimizer_.IsPlain()) {
-      ViewIn(weights, place).addcmul_(*gradient, PerSlot(size.rate, *gradient), -1);
-    } else {
-      ViewIn(flat_gradient, place).copy_(*gradient);
+  const auto for_each_parameter = [&](const at::Tensor& flat, auto use) {
+    const auto* gradient = gradients.begin();
+    for (const TensorPlace& place : layout_.places()) {
+      if (place.role == pb::StateTensor::PARAMETER) use(ViewIn(flat, place), *gradient++);
     }
-    ++gradient;
+  };
+  const auto add_to = [&](const at::Tensor& flat, const at::Tensor& factors, double sign) {
+    for_each_parameter(flat, [&](const at::Tensor& target, const at::Tensor& gradient) {
+      target.addcmul_(gradient, PerSlot(factors, gradient), sign);
+    });
+  };
+  // A mean gradient can spare no batch, so there an overflow rejects the client.
+  if (job_.ReturnsGradient()) {
+    return add_to(flat_gradient,
+                  scaler_ ? size.rate / scaler_->Scales(slots).unsqueeze(1) : size.rate, 1);
   }
-  if (job_.ReturnsGradient() || optimizer_.IsPlain()) return;
+  if (!flat_gradient.defined()) return add_to(weights, size.rate, -1);
+
+  for_each_parameter(flat_gradient, [](const at::Tensor& target, const at::Tensor& gradient) {
+    target.copy_(gradient);
+  });
   StepTensors(optimizer_.rule(), size, flat_gradient, weights, FirstRows(first_moment_, slots),
-              FirstRows(second_moment_, slots));
+              FirstRows(second_moment_, slots),
+              scaler_ ? scaler_->Unscale(flat_gradient, losses) : at::Tensor());
+}
+
+at::Tensor ClientStack::Figures(const at::Tensor& slots) const {
+  const at::Tensor losses = losses_.index_select(0, slots);
+  return at::stack({losses, scaler_ ? scaler_->Skipped(slots).to(at::kDouble)
+                                    : losses.new_zeros(losses.sizes())},
+                   1);
 }
 
 ModelState ClientStack::Results(const at::Tensor& slots) const {

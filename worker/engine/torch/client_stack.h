@@ -2,11 +2,13 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <optional>
 #include <vector>
 
 #include "worker/engine/job.h"
 #include "worker/engine/torch/device_data.h"
 #include "worker/engine/torch/graph_runner.h"
+#include "worker/engine/torch/loss_scaler.h"
 #include "worker/engine/torch/slot_schedule.h"
 #include "worker/flat/optimizer.h"
 #include "worker/flat/state.h"
@@ -31,14 +33,15 @@ class ClientStack {
   // Reads nothing back, and its inputs and outputs keep their addresses.
   void Step(const StepShape& shape);
 
-  // As `ResultSink::Add` takes them, and the sums of those clients' losses.
+  // As `ResultSink::Add` takes them, and as `Engine::Train` returns them.
   ModelState Results(const at::Tensor& slots) const;
-  at::Tensor Losses(const at::Tensor& slots) const { return losses_.index_select(0, slots); }
+  at::Tensor Figures(const at::Tensor& slots) const;
 
  private:
   at::Tensor Forward(const at::Tensor& records, const at::Tensor& rows, const at::Tensor& row_mask,
                      absl::Span<const at::Tensor> state) const;
-  void Update(const at::Tensor& step_sizes, absl::Span<const at::Tensor> gradients);
+  void Update(const at::Tensor& step_sizes, absl::Span<const at::Tensor> gradients,
+              const at::Tensor& losses);
 
   const Job& job_;
   const StateLayout& layout_;
@@ -53,6 +56,8 @@ class ClientStack {
   at::Tensor gradient_;
   at::Tensor first_moment_;
   at::Tensor second_moment_;
+  // For fp16.
+  std::optional<LossScaler> scaler_;
 };
 
 }  // namespace fedflock

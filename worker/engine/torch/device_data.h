@@ -2,14 +2,30 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <vector>
+
 #include "common/data/store.h"
+#include "worker/device/device.h"
 
 namespace fedflock {
 
-// A table of the store, resident on a device. Bytes stay bytes until a batch is gathered.
+// A table of the store on a device: all of it, or a window of rows that is refilled. Bytes stay
+// bytes until a batch is gathered, and the tensors keep their addresses. Copies of a whole table
+// share its memory.
 class DeviceTable {
  public:
-  DeviceTable(const Store& store, const Table& table, at::Device device);
+  // A `window` of 0 rows holds the whole table.
+  DeviceTable(const Store& store, const Table& table, int64_t window, Device& device);
+
+  // Whether `rows` more fit before the next `Flush`.
+  bool HasRoom(int64_t rows) const {
+    return window_ == 0 || std::ssize(admitted_) + rows <= window_;
+  }
+  // Where the table's `row` will be after the next `Flush`.
+  int64_t Admit(int32_t row);
+  // Queues the refill behind the work that reads the window now, so the host gathers these rows and
+  // sends them while the device trains on the last.
+  void Flush();
 
   // For int64 `rows` of any shape, on the device: the examples as the model sees them, and their
   // targets, each with that shape in front.
@@ -17,14 +33,16 @@ class DeviceTable {
   at::Tensor Targets(const at::Tensor& rows) const;
 
  private:
+  Device* device_;
+  int64_t window_;
+  at::Tensor host_x_;
+  at::Tensor host_y_;
   at::Tensor x_;
   at::Tensor y_;
   at::Tensor shift_;
   at::Tensor scale_;
   Shape example_shape_;
+  std::vector<int32_t> admitted_;
 };
-
-// A copy of `values` on `device`; on the CPU, the same memory, which must then not be written.
-at::Tensor ToDevice(const void* values, const Shape& shape, at::ScalarType type, at::Device device);
 
 }  // namespace fedflock

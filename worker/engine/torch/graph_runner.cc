@@ -81,6 +81,7 @@ struct GraphRunner::Step {
 };
 
 ProductPrecision ProductPrecision::For(pb::Experiment::Precision precision, at::Device device) {
+  if (precision == pb::Experiment::fp16) return {at::kHalf, device.is_cpu()};
   if (precision != pb::Experiment::bf16) return {};
   return {at::kBFloat16, device.is_cpu() && !CpuHasBf16()};
 }

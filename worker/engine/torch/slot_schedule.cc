@@ -24,24 +24,27 @@ TableRange Append(std::vector<int64_t>& table, Write write) {
 
 }  // namespace
 
-SlotSchedule::SlotSchedule(const Job& job, int64_t slots, std::vector<int> dropout_nodes)
+SlotSchedule::SlotSchedule(const Job& job, int64_t slots, std::vector<int> dropout_nodes,
+                           std::function<int64_t(int32_t)> admit)
     : job_(job),
       optimizer_(job.experiment.client().optimizer()),
       dropout_nodes_(std::move(dropout_nodes)),
+      admit_(std::move(admit)),
       slots_(slots, Slot{ClientBatches(job)}) {}
 
-void SlotSchedule::Start(int64_t round, absl::Span<const int64_t> clients, double lr_factor) {
+void SlotSchedule::Start(int64_t round, absl::Span<const int64_t> clients,
+                         absl::Span<const int64_t> positions, double lr_factor) {
   round_ = round;
   clients_ = clients;
   lr_factor_ = lr_factor;
-  active_ = std::min(std::ssize(slots_), std::ssize(clients));
+  active_ = std::min(std::ssize(slots_), std::ssize(positions));
 
   // Each client, longest first, joins the shortest queue.
   using Load = std::pair<int64_t, int64_t>;
   std::priority_queue<Load, std::vector<Load>, std::greater<>> loads;
   for (int64_t queue = 0; queue < active_; ++queue) loads.emplace(0, queue);
   std::vector<std::vector<int64_t>> queues(active_);
-  for (int64_t position = 0; position < std::ssize(clients); ++position) {
+  for (const int64_t position : positions) {
     const auto [batches, queue] = loads.top();
     loads.pop();
     queues[queue].push_back(position);
@@ -115,9 +118,10 @@ void SlotSchedule::AppendRecord(const ClientBatches& batches, int64_t width,
     table.insert(table.end(),
                  {static_cast<int64_t>(key & UINT32_MAX), static_cast<int64_t>(key >> 32)});
   }
-  table.insert(table.end(), rows.begin(), rows.end());
+  for (const int32_t row : rows) table.push_back(admit_(row));
   // Padding repeats a real row, so it is finite wherever the batch is.
-  table.insert(table.end(), width - rows.size(), rows.front());
+  const int64_t last = table.back();
+  table.insert(table.end(), width - rows.size(), last);
 }
 
 }  // namespace fedflock

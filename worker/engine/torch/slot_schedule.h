@@ -2,6 +2,7 @@
 
 #include <compare>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -58,10 +59,14 @@ struct Tick {
 // next takes its slot, and the slots that still have work are always the first.
 class SlotSchedule {
  public:
-  // `dropout_nodes` are the numbers of the graph's nodes that need keys.
-  SlotSchedule(const Job& job, int64_t slots, std::vector<int> dropout_nodes);
+  // `dropout_nodes` are the numbers of the graph's nodes that need keys. `admit` says where a
+  // training row will be on the device.
+  SlotSchedule(const Job& job, int64_t slots, std::vector<int> dropout_nodes,
+               std::function<int64_t(int32_t)> admit);
 
-  void Start(int64_t round, absl::Span<const int64_t> clients, double lr_factor);
+  // Plans for those of `clients` that are at `positions`.
+  void Start(int64_t round, absl::Span<const int64_t> clients, absl::Span<const int64_t> positions,
+             double lr_factor);
   // Appends the next tick's numbers to `table`. Empty after the last.
   std::optional<Tick> Next(std::vector<int64_t>& table);
 
@@ -79,6 +84,7 @@ class SlotSchedule {
   const Job& job_;
   const Optimizer optimizer_;
   const std::vector<int> dropout_nodes_;
+  const std::function<int64_t(int32_t)> admit_;
   std::vector<Slot> slots_;
   int64_t round_ = 0;
   absl::Span<const int64_t> clients_;

@@ -9,74 +9,95 @@
 
 #include "common/model/graph.h"
 #include "common/protocol.h"
-#include "worker/engine/torch/client_stack.h"
+#include "worker/engine/torch/stack_lane.h"
 
 namespace fedflock {
 namespace {
 
-// The schedule goes to the device in tables of about this many numbers: most rounds need one.
-constexpr size_t kTableSize = size_t{1} << 22;
-// Test batches scored at once, where rows do not affect each other.
-constexpr int64_t kTestBatchesAtOnce = 8;
+// The most test batches that are scored at once, where rows do not affect each other.
+constexpr int64_t kTestBatchesAtOnce = 16;
 
-class StackedEngine final : public Engine {
+class NoSink final : public ResultSink {
+  void Add(int /*thread*/, const at::Tensor& /*positions*/, const ModelState& /*states*/) override {
+  }
+};
+
+class Stacked final : public StackedEngine {
  public:
-  StackedEngine(const Job& job, int64_t slots, at::Device device)
+  Stacked(const Job& job, const MemoryPlan& plan, Device& device)
       : job_(job),
         device_(device),
         layout_(job.model),
-        train_data_(job.store, job.store.train(), device),
-        schedule_(job, slots, DropoutNodes(job.model.train())),
-        stack_(job, layout_, train_data_, slots, device),
         scorer_(job.model, job.model.eval(),
-                ProductPrecision::For(job.experiment.precision(), device)) {
+                ProductPrecision::For(job.experiment.precision(), device.torch())),
+        slots_(plan.clients_in_flight),
+        staging_bytes_(plan.staging_bytes) {
     // An operator without a batching rule would otherwise loop over the clients in silence.
     at::functorch::setVmapFallbackEnabled(false);
     const Store& store = job.store;
+    if (staging_bytes_ == 0) train_data_.emplace(store, store.train(), 0, device);
     if (store.test_rows().empty()) return;
-    test_data_ = store.test().y.data() == store.train().y.data()
-                     ? train_data_
-                     : DeviceTable(store, store.test(), device);
-    test_rows_ =
-        ToDevice(store.test_rows().data(), {std::ssize(store.test_rows())}, at::kInt, device)
-            .to(at::kLong);
+    if (train_data_ && store.test().y.data() == store.train().y.data()) {
+      test_data_ = train_data_;
+    } else {
+      test_data_.emplace(store, store.test(),
+                         train_data_ ? 0 : TestBatchesAtOnce() * kTestBatchRows, device);
+    }
   }
 
   const StateLayout& layout() const override { return layout_; }
+  int64_t clients_in_flight() const override { return slots_; }
+
+  void Shrink(int64_t clients) override {
+    slots_ = clients;
+    lanes_.clear();
+  }
+
+  void SetLanes(int lanes) override {
+    lane_count_ = lanes;
+    lanes_.clear();
+  }
 
   absl::StatusOr<at::Tensor> Train(const TrainRequest& request, ResultSink& sink) override {
-    const at::Tensor losses =
-        at::zeros({std::ssize(request.clients)}, at::dtype(at::kDouble).device(device_));
-    schedule_.Start(request.round, request.clients, request.lr_factor);
-    for (std::vector<Tick> ticks = PlanTicks(); !ticks.empty(); ticks = PlanTicks()) {
-      const at::Tensor table = ToDevice(table_.data(), {std::ssize(table_)}, at::kLong, device_);
-      const auto read = [&](TableRange range) { return table.narrow(0, range.begin, range.size); };
-      for (const Tick& tick : ticks) {
-        if (request.cancelled) return absl::CancelledError("the run was cancelled");
-        if (tick.starting_slots.size > 0) stack_.Reset(read(tick.starting_slots), request.start);
-        stack_.Load(read(tick.records));
-        stack_.Step(tick.shape);
-        if (tick.finishing_slots.size == 0) continue;
-        losses.index_copy_(0, read(tick.finishing_positions),
-                           stack_.Losses(read(tick.finishing_slots)));
-        sink.Add(0, read(tick.finishing_positions), stack_.Results(read(tick.finishing_slots)));
-      }
+    return TrainFor(request, sink, INT64_MAX);
+  }
+
+  absl::StatusOr<double> TimeTrial() override {
+    constexpr int64_t kTrialSteps = 4;
+    int64_t largest = 0;
+    while (job_.store.ClientSize(largest) < job_.store.largest_client()) ++largest;
+    const std::vector<int64_t> clients(slots_, largest);
+    const ModelState start = ModelState::Zeros(layout_, device_.torch());
+    const std::atomic<bool> cancelled = false;
+    NoSink sink;
+    absl::Duration best = absl::InfiniteDuration();
+    // The first try captures the steps.
+    for (int tries = 0; tries < 3; ++tries) {
+      const absl::Time begin = device_.Now()->Wait();
+      RETURN_IF_ERROR(TrainFor({0, clients, start, 0, cancelled}, sink, kTrialSteps).status());
+      best = std::min(best, device_.Now()->Wait() - begin);
     }
-    return losses;
+    return absl::ToDoubleSeconds(best);
   }
 
   absl::StatusOr<at::Tensor> Evaluate(const ModelState& state, int64_t first,
                                       int64_t end) override {
-    const at::Tensor scores = at::zeros({end - first, 2}, at::dtype(at::kDouble).device(device_));
+    const at::Tensor scores =
+        at::zeros({end - first, 2}, at::dtype(at::kDouble).device(device_.torch()));
     if (!test_data_ || first == end) return scores;
     std::vector<at::Tensor> tensors;
     for (const TensorPlace& place : layout_.places()) tensors.push_back(state.View(place));
     const pb::Model::Loss loss = job_.experiment.model().loss();
-    const int64_t at_once = MixesRows(job_.model.eval()) ? 1 : kTestBatchesAtOnce;
-    for (int64_t batch = first; batch < end; batch += at_once) {
-      const int64_t batches = std::min(at_once, end - batch);
+    for (int64_t batch = first; batch < end; batch += TestBatchesAtOnce()) {
+      const int64_t batches = std::min(TestBatchesAtOnce(), end - batch);
+      std::vector<int64_t> numbers;
+      for (const int32_t row :
+           job_.store.test_rows().subspan(batch * kTestBatchRows, batches * kTestBatchRows)) {
+        numbers.push_back(test_data_->Admit(row));
+      }
+      test_data_->Flush();
       const at::Tensor rows =
-          test_rows_.slice(0, batch * kTestBatchRows, (batch + batches) * kTestBatchRows);
+          device_.Upload(HostView(numbers.data(), {std::ssize(numbers)}, at::kLong));
       const at::Tensor outputs = scorer_.Run({test_data_->Examples(rows), tensors});
       const at::Tensor targets = test_data_->Targets(rows);
       const at::Tensor each = at::stack(
@@ -89,34 +110,77 @@ class StackedEngine final : public Engine {
   }
 
  private:
-  // Refills `table_`.
-  std::vector<Tick> PlanTicks() {
-    table_.clear();
-    std::vector<Tick> ticks;
-    while (table_.size() < kTableSize) {
-      const std::optional<Tick> tick = schedule_.Next(table_);
-      if (!tick) break;
-      ticks.push_back(*tick);
+  // About as many rows as train at once, for which the plan has memory.
+  int64_t TestBatchesAtOnce() const {
+    if (MixesRows(job_.model.eval())) return 1;
+    return std::clamp<int64_t>(slots_ * job_.LargestBatch() / kTestBatchRows, 1,
+                               kTestBatchesAtOnce);
+  }
+
+  void MakeLanes() {
+    const int64_t count = std::min<int64_t>(lane_count_, slots_);
+    const Table& table = job_.store.train();
+    std::vector<std::unique_ptr<StackLane>> lanes;
+    for (int64_t lane = 0; lane < count; ++lane) {
+      const int64_t slots = (slots_ + count - 1 - lane) / count;
+      // A window's memory is there twice while the next one is on its way.
+      const int64_t window = std::max(slots * job_.LargestBatch(),
+                                      staging_bytes_ / 2 / count / (table.bytes() / table.rows));
+      lanes.push_back(std::make_unique<StackLane>(
+          job_, layout_,
+          train_data_ ? *train_data_ : DeviceTable(job_.store, table, window, device_), slots,
+          device_));
     }
-    return ticks;
+    lanes_ = std::move(lanes);
+  }
+
+  // Stops early after `max_steps`, for a trial.
+  absl::StatusOr<at::Tensor> TrainFor(const TrainRequest& request, ResultSink& sink,
+                                      int64_t max_steps) {
+    if (lanes_.empty()) MakeLanes();
+    const at::Tensor figures =
+        at::zeros({std::ssize(request.clients), 2}, at::dtype(at::kDouble).device(device_.torch()));
+    std::vector<std::vector<int64_t>> positions(lanes_.size());
+    for (int64_t i = 0; i < std::ssize(request.clients); ++i)
+      positions[i % lanes_.size()].push_back(i);
+    for (size_t lane = 0; lane < lanes_.size(); ++lane)
+      lanes_[lane]->Start(request, positions[lane]);
+    // Lanes take turns, so that all their queues fill together.
+    const auto any_lane = [&](auto advance) {
+      return std::ranges::count_if(lanes_, [&](const auto& lane) { return advance(*lane); }) > 0;
+    };
+    int64_t steps = 0;
+    while (steps < max_steps && any_lane([](StackLane& lane) { return lane.PlanWindow(); })) {
+      device_.Enter(pb::Activity::TRAIN);
+      while (steps < max_steps &&
+             any_lane([&](StackLane& lane) { return lane.RunTick(sink, figures); })) {
+        if (request.cancelled) return absl::CancelledError("the run was cancelled");
+        ++steps;
+      }
+    }
+    for (const auto& lane : lanes_) lane->Finish();
+    return figures;
   }
 
   const Job& job_;
-  const at::Device device_;
+  Device& device_;
   const StateLayout layout_;
-  const DeviceTable train_data_;
-  std::optional<DeviceTable> test_data_;
-  at::Tensor test_rows_;
-  SlotSchedule schedule_;
-  std::vector<int64_t> table_;
-  ClientStack stack_;
   const GraphRunner scorer_;
+  int64_t slots_;
+  const int64_t staging_bytes_;
+  int lane_count_ = 1;
+  // Empty where each lane has a window instead.
+  std::optional<DeviceTable> train_data_;
+  std::optional<DeviceTable> test_data_;
+  // Made when first needed.
+  std::vector<std::unique_ptr<StackLane>> lanes_;
 };
 
 }  // namespace
 
-std::unique_ptr<Engine> MakeStackedEngine(const Job& job, int64_t slots, at::Device device) {
-  return std::make_unique<StackedEngine>(job, slots, device);
+std::unique_ptr<StackedEngine> MakeStackedEngine(const Job& job, const MemoryPlan& plan,
+                                                 Device& device) {
+  return std::make_unique<Stacked>(job, plan, device);
 }
 
 }  // namespace fedflock

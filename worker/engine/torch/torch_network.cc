@@ -130,7 +130,7 @@ Arrangements ChannelsLast(const pb::ModelGraph& model) {
 }  // namespace
 
 NetworkSource TorchNetworks(const Job& job) {
-  return {StateLayout(job.model, ChannelsLast(job.model)),
+  return {StateLayout(job.model, ChannelsLast(job.model)), job.LargestBatch(),
           [&job](Mode mode, const StateLayout& layout) {
             return std::make_unique<TorchNetwork>(job, mode, layout);
           }};

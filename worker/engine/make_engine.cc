@@ -1,0 +1,162 @@
+#include "worker/engine/make_engine.h"
+
+#include <torch/version.h>
+
+#include "common/exit.h"
+#include "common/experiment/schema.h"
+#include "common/model/graph.h"
+#include "worker/device/cpu.h"
+#include "worker/engine/memory_plan.h"
+#include "worker/engine/native/native_network.h"
+#include "worker/engine/threaded_engine.h"
+#include "worker/engine/torch/lane_choice.h"
+#include "worker/engine/torch/stacked_engine.h"
+#include "worker/engine/torch/torch_network.h"
+
+namespace fedflock {
+namespace {
+
+// Past this, a wider stack makes no kernel faster.
+constexpr int64_t kMaxGpuStack = 4096;
+// The rest of a device's free memory is left to libraries and to fragmentation.
+constexpr double kUsableShare = 0.9;
+
+class Factory {
+ public:
+  Factory(const Job& job, const pb::RunOptions& options, int sharers, Device& device)
+      : job_(job), options_(options), sharers_(std::max(sharers, 1)), device_(device) {}
+
+  absl::StatusOr<PlannedEngine> Make(ThreadPool& pool) && {
+    const pb::Experiment::Precision precision = job_.experiment.precision();
+    if (OnCpu()) NoteCpuPrecision(precision);
+    const bool stacked = !OnCpu() || options_.stack() > 1 || precision == pb::Experiment::fp16;
+    if (stacked && options_.engine() == pb::RunOptions::NATIVE) {
+      return BadInput(
+          "--engine native: expected a CPU, no `--stack` and a precision other than fp16, found ",
+          OnCpu() ? (options_.stack() > 1 ? "`--stack`" : "fp16") : device_.torch().str());
+    }
+    result_.info.set_name("torch");
+    RETURN_IF_ERROR(stacked ? MakeStacked() : MakeThreaded(pool));
+    return std::move(result_);
+  }
+
+ private:
+  bool OnCpu() const { return device_.torch().is_cpu(); }
+
+  void NoteCpuPrecision(pb::Experiment::Precision precision) {
+    if (precision == pb::Experiment::tf32)
+      result_.info.add_notes("a CPU has no tf32, so it computes in fp32");
+    if (precision == pb::Experiment::bf16 && !CpuHasBf16()) {
+      result_.info.add_notes(
+          "this CPU has no bf16 arithmetic, so operands are rounded to bf16 and multiplied in "
+          "fp32");
+    }
+    if (precision == pb::Experiment::fp16) {
+      result_.info.add_notes(
+          "on a CPU, fp16 is for checking results: one thread of each worker rounds operands to "
+          "fp16 "
+          "and multiplies them in fp32");
+    }
+  }
+
+  absl::StatusOr<MemoryPlan> Plan(const MemoryNeeds& needs, int64_t max_clients) {
+    const int64_t cohort = job_.experiment.federated().clients_per_round();
+    max_clients = std::min(max_clients, cohort == kWord ? job_.store.clients() : cohort);
+    if (options_.max_clients_in_flight() > 0)
+      max_clients = std::min(max_clients, options_.max_clients_in_flight());
+    auto budget =
+        static_cast<int64_t>(kUsableShare * static_cast<double>(device_.FreeBytes()) / sharers_);
+    if (options_.memory_limit() > 0) {
+      budget = std::min(budget, options_.memory_limit());
+      device_.LimitMemory(options_.memory_limit());
+    }
+    ASSIGN_OR_RETURN(const MemoryPlan plan, PlanMemory(needs, budget, max_clients));
+    result_.least_bytes = needs.shared + needs.per_client;
+    result_.info.set_clients_in_flight(static_cast<int>(plan.clients_in_flight));
+    result_.info.set_memory_bytes(plan.total_bytes);
+    result_.info.set_budget_bytes(budget);
+    if (plan.staging_bytes > 0) {
+      result_.info.add_notes(
+          absl::StrCat("the data, ", BytesText(needs.data),
+                       ", does not fit beside the clients, so it is prefetched as they train"));
+    }
+    return plan;
+  }
+
+  absl::Status MakeThreaded(ThreadPool& pool) {
+    ASSIGN_OR_RETURN(NetworkSource source, ChooseNetworks());
+    ASSIGN_OR_RETURN(const MemoryPlan plan,
+                     Plan(MemoryNeeds::OfThreads(job_, source.pass_rows), pool.size()));
+    result_.engine =
+        MakeThreadedEngine(job_, std::move(source), plan.clients_in_flight, device_, pool);
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<NetworkSource> ChooseNetworks() {
+    if (options_.engine() == pb::RunOptions::TORCH) return TorchNetworks(job_);
+    absl::StatusOr<NetworkSource> native = NativeNetworks(job_);
+    if (native.ok()) {
+      result_.info.set_name("native");
+      return native;
+    }
+    const std::string why =
+        absl::StrCat("the native engine cannot run ", native.status().message());
+    if (options_.engine() == pb::RunOptions::NATIVE) return BadInput("--engine native: ", why);
+    result_.info.add_notes(absl::StrCat(why, ", so the torch engine is used"));
+    return TorchNetworks(job_);
+  }
+
+  absl::Status MakeStacked() {
+    int64_t max_clients = OnCpu() ? 1 : kMaxGpuStack;
+    if (options_.stack() > 0) max_clients = options_.stack();
+    ASSIGN_OR_RETURN(const MemoryPlan plan,
+                     Plan(MemoryNeeds::OfStack(job_, !OnCpu()), max_clients));
+    std::unique_ptr<StackedEngine> engine = MakeStackedEngine(job_, plan, device_);
+    ASSIGN_OR_RETURN(const int lanes, CountLanes(*engine));
+    engine->SetLanes(lanes);
+    device_.ReleaseCache();
+    result_.engine = std::move(engine);
+    return absl::OkStatus();
+  }
+
+  // On a CPU nothing is measured, so that no timing decides a result.
+  absl::StatusOr<int> CountLanes(StackedEngine& engine) {
+    if (options_.streams() > 0) return options_.streams();
+    const bool convolves =
+        std::ranges::any_of(job_.model.train().nodes(),
+                            [](const pb::Node& node) { return node.op() == "aten::conv2d"; });
+    if (OnCpu() || !convolves || options_.dry_run() || engine.clients_in_flight() == 1) return 1;
+    const auto time = [&](int lanes) -> absl::StatusOr<double> {
+      engine.SetLanes(lanes);
+      device_.ReleaseCache();
+      absl::StatusOr<double> seconds;
+      RETURN_IF_ERROR(CatchExceptions([&] { return (seconds = engine.TimeTrial()).status(); }));
+      return seconds;
+    };
+    std::string key =
+        absl::StrCat(device_.Name(), ",", TORCH_VERSION, ",", job_.experiment.precision(), ",",
+                     job_.LargestBatch(), ShapeText(job_.model.input_shape()));
+    for (const pb::Node& node : job_.model.train().nodes())
+      absl::StrAppend(&key, node.op(), ShapeText(node.shape()));
+    for (const pb::StateTensor& tensor : job_.model.state()) key += ShapeText(tensor.shape());
+    ASSIGN_OR_RETURN(const LaneChoice choice,
+                     ChooseLanes(engine.clients_in_flight(), CacheFolder() / "streams", key, time));
+    result_.info.add_notes(choice.note);
+    return choice.lanes;
+  }
+
+  const Job& job_;
+  const pb::RunOptions& options_;
+  const int sharers_;
+  Device& device_;
+  PlannedEngine result_;
+};
+
+}  // namespace
+
+absl::StatusOr<PlannedEngine> MakeEngine(const Job& job, const pb::RunOptions& options, int sharers,
+                                         Device& device, ThreadPool& pool) {
+  return Factory(job, options, sharers, device).Make(pool);
+}
+
+}  // namespace fedflock

@@ -1,0 +1,79 @@
+#include "worker/engine/memory_plan.h"
+
+#include <algorithm>
+
+#include "common/model/graph.h"
+#include "common/protocol.h"
+#include "worker/flat/optimizer.h"
+
+namespace fedflock {
+namespace {
+
+constexpr int64_t kMaxStagingBytes = int64_t{128} << 20;
+
+// The input and every layer's output, for one example.
+int64_t RowBytes(const Job& job) {
+  int64_t values = ElementCount(job.model.input_shape());
+  for (const pb::Node& node : job.model.train().nodes()) values += ElementCount(node.shape());
+  return values * int64_t{sizeof(float)};
+}
+
+int64_t Moments(const pb::Optimizer& optimizer) { return Optimizer(optimizer).rule().moments(); }
+
+int64_t TestRows(const Job& job) {
+  return job.experiment.evaluation().every() == 0
+             ? 0
+             : std::min(kTestBatchRows, std::ssize(job.store.test_rows()));
+}
+
+}  // namespace
+
+MemoryNeeds MemoryNeeds::OfThreads(const Job& job, int64_t pass_rows) {
+  // A client has its model, its gradient and a partial sum of twice the width; each layer's output
+  // has a gradient.
+  const int64_t model = StateBytes(job.model);
+  return {.shared = (3 + Moments(job.experiment.federated().server_optimizer())) * model,
+          .per_client = (4 + Moments(job.experiment.client().optimizer())) * model +
+                        (2 * pass_rows + TestRows(job)) * RowBytes(job)};
+}
+
+MemoryNeeds MemoryNeeds::OfStack(const Job& job, bool on_gpu) {
+  MemoryNeeds needs = OfThreads(job, job.LargestBatch());
+  const int64_t scoring = TestRows(job) * RowBytes(job);
+  needs.per_client -= scoring;
+  needs.shared += scoring;
+  if (on_gpu) {
+    // A captured step has memory of its own beside that of its first run, and the sum is taken
+    // through tensors of doubles.
+    needs.per_client *= 2;
+    needs.shared += 24 * StateBytes(job.model);
+  }
+  const Store& store = job.store;
+  needs.data = store.train().bytes() +
+               (store.test().y.data() == store.train().y.data() ? 0 : store.test().bytes());
+  return needs;
+}
+
+absl::StatusOr<MemoryPlan> PlanMemory(const MemoryNeeds& needs, int64_t budget,
+                                      int64_t max_clients) {
+  const int64_t spare = budget - needs.shared - needs.per_client;
+  if (spare < 0) return BadInput(OneClientDoesNotFit(needs.shared + needs.per_client, budget));
+  MemoryPlan plan;
+  // Data that takes most of the memory would leave room for too few clients.
+  const int64_t wanted = std::min(max_clients - 1, spare / 2 / needs.per_client) * needs.per_client;
+  if (needs.data > spare - wanted)
+    plan.staging_bytes = std::clamp<int64_t>(spare / 4, 1, kMaxStagingBytes);
+  const int64_t data = plan.staging_bytes > 0 ? plan.staging_bytes : needs.data;
+  plan.clients_in_flight =
+      std::clamp<int64_t>(1 + (spare - data) / needs.per_client, 1, max_clients);
+  plan.total_bytes = needs.shared + data + plan.clients_in_flight * needs.per_client;
+  return plan;
+}
+
+std::string OneClientDoesNotFit(int64_t needed, int64_t free) {
+  return absl::StrCat("out of memory: training one client needs about ", needed, " bytes (",
+                      BytesText(needed), "), and ", free, " bytes (", BytesText(free),
+                      ") are free. Lower `client.batch_size`, or allow more memory");
+}
+
+}  // namespace fedflock
