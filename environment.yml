@@ -32,6 +32,7 @@ dependencies:
   - mlxtend=0.24
   # Linters
   - clang-tools=21
+  - clang-21
   - ruff=0.16
   - mypy=1.20
   - shellcheck=0.11

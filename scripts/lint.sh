@@ -23,6 +23,8 @@ for file in "$@" "${all[@]}"; do
 done
 echo "clang-tidy: ${#sources[@]} files"
 ((${#sources[@]} > 0)) || exit 0
-# One instruction set is enough for reading Highway's kernels.
+# One instruction set is enough for reading Highway's kernels. GCC finds the environment's
+# headers by itself, so the build's commands do not name them.
 printf '%s\n' "${sources[@]}" | sort -u |
-  xargs -P "$(nproc)" -n 1 clang-tidy -p "$build" --quiet --extra-arg=-DHWY_COMPILE_ONLY_STATIC
+  xargs -P "$(nproc)" -n 1 clang-tidy -p "$build" --quiet --extra-arg=-DHWY_COMPILE_ONLY_STATIC \
+    --extra-arg="-idirafter$PWD/.env/include"

@@ -1,8 +1,9 @@
+#include <charconv>
 #include <cmath>
 #include <map>
 #include <string>
 
-#include "absl/strings/numbers.h"
+#include "absl/strings/ascii.h"
 #include "common/build_info.h"
 #include "common/command_line.h"
 #include "common/exit.h"
@@ -18,19 +19,20 @@ constexpr int kMaxStreams = 32;
 constexpr int kMaxStack = 65'536;
 
 // Decimal and binary units both mean what they say.
-int64_t ParseBytes(std::string text) {
-  std::map<std::string, double> units{{"b", 1}};
+int64_t ParseBytes(const std::string& text) {
+  std::map<std::string, double> units{{"", 1}, {"b", 1}};
   double power = 0;
   for (const std::string prefix : {"k", "m", "g", "t"}) {
     units[prefix] = units[prefix + "b"] = std::pow(1000, ++power);
     units[prefix + "i"] = units[prefix + "ib"] = std::pow(1024, power);
   }
-  const std::string given = text;
-  double bytes = 0;
-  if (!CLI::AsNumberWithUnit(units)(text).empty() || !absl::SimpleAtod(text, &bytes) ||
-      !(bytes >= 1 && bytes < 1e18)) {
+  double number = 0;
+  const char* end = text.data() + text.size();
+  const std::string_view rest(std::from_chars(text.data(), end, number).ptr, end);
+  const double bytes = number * units[absl::AsciiStrToLower(absl::StripAsciiWhitespace(rest))];
+  if (!(bytes >= 1 && bytes < 1e18)) {
     throw CLI::ValidationError("--memory-limit",
-                               "expected a size such as 8GB, found `" + given + "`");
+                               "expected a size such as 8GB, found `" + text + "`");
   }
   return std::llround(bytes);
 }

@@ -141,7 +141,13 @@ class Trace {
   }
 
  private:
+  // Autograd records its nodes too.
+  static bool IsOperator(const at::RecordFunction& call) {
+    return std::string_view(call.name()).starts_with("aten::");
+  }
+
   static std::unique_ptr<at::ObserverContext> Enter(const at::RecordFunction& call) {
+    if (!IsOperator(call)) return nullptr;
     std::ostringstream line;
     line << call.name();
     // What operators call inside is their own affair, but may still read a value back.
@@ -153,15 +159,20 @@ class Trace {
   }
 
   static void Leave(const at::RecordFunction& call, at::ObserverContext* /*context*/) {
-    if (--current->depth_ > 0) return;
+    if (!IsOperator(call)) return;
+    --current->depth_;
     for (const c10::IValue& output : call.outputs()) {
       if (output.isTensor()) current->Note(output.toTensor(), /*made_here=*/true);
     }
   }
 
   void Describe(const c10::IValue& value, std::ostream& out) {
+    if (value.isTensorList()) {
+      for (const at::Tensor& tensor : value.toTensorVector()) Describe(tensor, out);
+      return;
+    }
     if (!value.isTensor() || !value.toTensor().defined()) {
-      out << (value.isTensorList() || value.isTensor() ? c10::IValue() : value);
+      out << (value.isTensor() ? c10::IValue() : value);
       return;
     }
     const at::Tensor& tensor = value.toTensor();
