@@ -22,6 +22,8 @@ from bench.workloads import GPU, Workload
 PRECISIONS = ("bf16", "fp32", "tf32")
 AGAINST_LOOP = "fedflock against the loop"
 BUSY_TARGET = 0.9
+# Multiplications an example. On a CPU, XLA takes minutes to scan such a model's convolutions.
+LARGE_MODEL = 2e8
 REHEARSAL = "REHEARSAL on the CPU with tiny cohorts: these figures say nothing about a GPU"
 
 
@@ -103,6 +105,9 @@ def _fill(
     record(FEDFLOCK, partial(_time_fedflock, plan, budget, experiment, scratch))
     seconds = 0.15 if plan.hurried else TIMED_SECONDS
     for peer in peers:
+        if plan.rehearsal and peer.name == "jax" and workload.example_multiplications > LARGE_MODEL:
+            row.untimed[peer.name] = "too slow on a CPU"
+            continue
         case = tasks.Case(launch.PEERS[peer.name], workload, train, row.precision, plan.device)
         trials = row.trials[peer.name] = {}
         record(peer.name, partial(peer.measure, row.workload, case, seconds, trials))
