@@ -3,7 +3,7 @@
 # The build has CUDA where the machine has an NVIDIA GPU; CUDA=1 or CUDA=0 overrides that.
 CUDA ?= $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo 1 || echo 0)
 BUILD ?= build
-# With CUDA=1: a site-packages folder whose PyTorch wheel provides LibTorch and NCCL.
+# Set by bundle/build.sh, to take LibTorch and NCCL from PyTorch's wheel.
 TORCH_WHEEL ?=
 ENV_DIR := $(CURDIR)/.env
 CUDA_DIR := $(if $(filter 1,$(CUDA)),$(CURDIR)/.env-cuda)

@@ -25,14 +25,14 @@ dependencies:
   - gtest=1.17
   - gmock=1.17
   - python=3.12
-  - pytest=9
+  - pytest=9.1
   - pyyaml=6
   - protobuf=6
   - safetensors=0.8
   - mlxtend=0.24
   # Linters
-  - clang-tools=21
-  - clang-21
+  - clang-tools=22
+  - clang-22
   - ruff=0.16
   - mypy=1.20
   - shellcheck=0.11

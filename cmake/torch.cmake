@@ -2,7 +2,7 @@
 # package is not used: it wants a CUDA compiler, and no file here needs one.
 #
 # FEDFLOCK_CUDA_PREFIX  A conda prefix with LibTorch's CUDA build, the CUDA headers and NCCL.
-# FEDFLOCK_TORCH_WHEEL  A site-packages folder with PyTorch's CUDA wheel, whose LibTorch and NCCL
+# FEDFLOCK_TORCH_WHEEL  PyTorch's CUDA wheel, as bundle/build.sh lays it out. Its LibTorch and NCCL
 #                       then replace those.
 
 add_library(torch::torch INTERFACE IMPORTED)

@@ -15,14 +15,14 @@ std::string_view NoGpuReason() {
 
 absl::StatusOr<std::vector<std::string>> ResolveDevices(
     std::string_view flag, absl::FunctionRef<absl::StatusOr<int>()> count_gpus) {
-  const std::vector<std::string> cpu{"cpu"};
+  std::vector<std::string> cpu{"cpu"};
   if (flag == "cpu") return cpu;
   if (flag == "tpu") {
     return BadInput(
         "--device tpu: TPUs are not supported, since LibTorch has no C++ back end for "
         "them; expected auto, cpu or cuda");
   }
-  const absl::Status malformed =
+  absl::Status malformed =
       BadInput("--device: expected auto, cpu, cuda or a list such as cuda:0,2, found `", flag, "`");
   std::vector<int> indices;
   if (std::string_view list = flag; absl::ConsumePrefix(&list, "cuda:")) {

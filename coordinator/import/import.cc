@@ -70,7 +70,7 @@ Shape OwnShape(const Table& table) { return {table.x.shape.begin() + 1, table.x.
 
 absl::StatusOr<Shape> ExampleShape(const pb::Data& data, const Table& table) {
   if (data.shape().empty()) return OwnShape(table);
-  const Shape shape(data.shape().begin(), data.shape().end());
+  Shape shape(data.shape().begin(), data.shape().end());
   if (ElementCount(shape) != table.features) {
     return BadInput("expected ", ElementCount(shape), " features for data.shape ", ShapeText(shape),
                     ", found ", table.features);

@@ -85,8 +85,9 @@ class Factory {
 
   absl::Status MakeThreaded(ThreadPool& pool) {
     ASSIGN_OR_RETURN(NetworkSource source, ChooseNetworks());
-    ASSIGN_OR_RETURN(const MemoryPlan plan,
-                     Plan(MemoryNeeds::OfThreads(job_, source.pass_rows), pool.size()));
+    ASSIGN_OR_RETURN(
+        const MemoryPlan plan,
+        Plan(MemoryNeeds::OfThreads(job_, source.pass_rows, source.test_pass_rows), pool.size()));
     result_.engine =
         MakeThreadedEngine(job_, std::move(source), plan.clients_in_flight, device_, pool);
     return absl::OkStatus();

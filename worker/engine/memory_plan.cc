@@ -28,20 +28,18 @@ int64_t TestRows(const Job& job) {
 
 }  // namespace
 
-MemoryNeeds MemoryNeeds::OfThreads(const Job& job, int64_t pass_rows) {
+MemoryNeeds MemoryNeeds::OfThreads(const Job& job, int64_t pass_rows, int64_t test_pass_rows) {
   // A client has its model, its gradient and a partial sum of twice the width; each layer's output
   // has a gradient.
   const int64_t model = StateBytes(job.model);
   return {.shared = (3 + Moments(job.experiment.federated().server_optimizer())) * model,
           .per_client = (4 + Moments(job.experiment.client().optimizer())) * model +
-                        (2 * pass_rows + TestRows(job)) * RowBytes(job)};
+                        (2 * pass_rows + std::min(test_pass_rows, TestRows(job))) * RowBytes(job)};
 }
 
 MemoryNeeds MemoryNeeds::OfStack(const Job& job, bool on_gpu) {
-  MemoryNeeds needs = OfThreads(job, job.LargestBatch());
-  const int64_t scoring = TestRows(job) * RowBytes(job);
-  needs.per_client -= scoring;
-  needs.shared += scoring;
+  MemoryNeeds needs = OfThreads(job, job.LargestBatch(), 0);
+  needs.shared += TestRows(job) * RowBytes(job);
   if (on_gpu) {
     // A captured step has memory of its own beside that of its first run, and the sum is taken
     // through tensors of doubles.

@@ -15,8 +15,8 @@ struct MemoryNeeds {
   // To hold all of the data on the device; 0 for an engine that reads it in place.
   int64_t data = 0;
 
-  // For one client a thread, whose passes hold `pass_rows` rows.
-  static MemoryNeeds OfThreads(const Job& job, int64_t pass_rows);
+  // For one client a thread, whose passes hold these many rows.
+  static MemoryNeeds OfThreads(const Job& job, int64_t pass_rows, int64_t test_pass_rows);
   static MemoryNeeds OfStack(const Job& job, bool on_gpu);
 };
 

@@ -41,8 +41,9 @@ enum class Mode : uint8_t { kTrain, kEvaluate };
 // What sets the two CPU engines apart.
 struct NetworkSource {
   StateLayout layout;
-  // The rows that a network trains on at once.
+  // The rows that a network trains on at once, and scores at once.
   int64_t pass_rows = 0;
+  int64_t test_pass_rows = 0;
   // The layout is the one above, which the caller keeps alive.
   std::function<std::unique_ptr<Network>(Mode, const StateLayout&)> make;
 };

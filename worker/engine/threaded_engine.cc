@@ -97,7 +97,7 @@ class ThreadedEngine final : public Engine {
 
   absl::StatusOr<at::Tensor> Train(const TrainRequest& request, ResultSink& sink) override {
     device_.Enter(pb::Activity::TRAIN);
-    const at::Tensor figures = at::zeros({std::ssize(request.clients), 2}, at::kDouble);
+    at::Tensor figures = at::zeros({std::ssize(request.clients), 2}, at::kDouble);
     const auto train = [&](int thread, int64_t position) {
       if (request.cancelled) return;
       std::unique_ptr<Trainer>& trainer = threads_[thread].trainer;
@@ -111,7 +111,7 @@ class ThreadedEngine final : public Engine {
 
   absl::StatusOr<at::Tensor> Evaluate(const ModelState& state, int64_t first,
                                       int64_t end) override {
-    const at::Tensor scores = at::zeros({end - first, 2}, at::kDouble);
+    at::Tensor scores = at::zeros({end - first, 2}, at::kDouble);
     const auto evaluate = [&](int thread, int64_t index) {
       std::unique_ptr<Network>& scorer = threads_[thread].scorer;
       if (scorer == nullptr) scorer = source_.make(Mode::kEvaluate, layout());

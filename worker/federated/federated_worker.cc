@@ -145,7 +145,7 @@ absl::StatusOr<at::Tensor> FederatedWorker::WithinMemory(
     absl::FunctionRef<absl::StatusOr<at::Tensor>()> work, pb::Report::Round& report) {
   while (true) {
     absl::StatusOr<at::Tensor> result;
-    const absl::Status status = CatchExceptions([&] { return (result = work()).status(); });
+    absl::Status status = CatchExceptions([&] { return (result = work()).status(); });
     if (status.ok()) return result;
     if (!absl::IsResourceExhausted(status)) return status;
     const int64_t before = engine_.clients_in_flight();

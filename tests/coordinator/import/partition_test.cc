@@ -46,6 +46,7 @@ absl::StatusOr<Clients> Divide(const pb::Partition& partition, int32_t count, in
   std::vector<int32_t> rows(count);
   std::iota(rows.begin(), rows.end(), 0);
   std::vector<float> labels;
+  labels.reserve(rows.size());
   for (const int32_t row : rows) labels.push_back(row % kClasses * label_scale);
   ASSIGN_OR_RETURN(const Ownership ownership,
                    Partition(partition, {.y = labels, .rows = count, .targets = 1}, rows, seed));

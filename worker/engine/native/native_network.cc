@@ -226,7 +226,7 @@ absl::StatusOr<NetworkSource> NativeNetworks(const Job& job) {
   }
   const int64_t train_rows = PassRows(train, job.model.train(), job.LargestBatch());
   const int64_t eval_rows = PassRows(eval, job.model.eval(), kTestBatchRows);
-  return NetworkSource{StateLayout(job.model, train.arrangements), train_rows,
+  return NetworkSource{StateLayout(job.model, train.arrangements), train_rows, eval_rows,
                        [=, &job](Mode mode, const StateLayout& layout) {
                          return mode == Mode::kTrain
                                     ? std::make_unique<NativeNetwork>(job, train, layout,

@@ -28,11 +28,11 @@ inline constexpr float kPP = kP * kP;
 inline constexpr float kQQ = kQ * kQ;
 
 inline constexpr Matrix<6, 6> kB{{{kPP * kQQ, 0, -(kPP + kQQ), 0, 1, 0},
-                                  {0, -kP* kQQ, -kQQ, kP, 1, 0},
-                                  {0, kP* kQQ, -kQQ, -kP, 1, 0},
-                                  {0, -kQ* kPP, -kPP, kQ, 1, 0},
-                                  {0, kQ* kPP, -kPP, -kQ, 1, 0},
-                                  {0, kPP* kQQ, 0, -(kPP + kQQ), 0, 1}}};
+                                  {0, -kP * kQQ, -kQQ, kP, 1, 0},
+                                  {0, kP * kQQ, -kQQ, -kP, 1, 0},
+                                  {0, -kQ * kPP, -kPP, kQ, 1, 0},
+                                  {0, kQ * kPP, -kPP, -kQ, 1, 0},
+                                  {0, kPP * kQQ, 0, -(kPP + kQQ), 0, 1}}};
 
 // The denominators of Lagrange's basis at +-p and +-q.
 inline constexpr float kAtP = 2 * kPP * (kPP - kQQ);
@@ -48,6 +48,6 @@ inline constexpr Matrix<6, 3> kG{{{1 / (kPP * kQQ), 0, 0},
 inline constexpr Matrix<4, 6> kA{{{1, 1, 1, 1, 1, 0},
                                   {0, kP, -kP, kQ, -kQ, 0},
                                   {0, kPP, kPP, kQQ, kQQ, 0},
-                                  {0, kP* kPP, -kP* kPP, kQ* kQQ, -kQ* kQQ, 1}}};
+                                  {0, kP * kPP, -kP * kPP, kQ * kQQ, -kQ * kQQ, 1}}};
 
 }  // namespace fedflock::winograd

@@ -27,6 +27,20 @@ Role RoleOf(const pb::Node& node) {
   return node.op().ends_with("_norm") ? Role::kNorm : Role::kPlain;
 }
 
+// A ReLU may overwrite a product's output that nothing else reads: no backward pass needs it.
+bool CanRectifyInPlace(const pb::Graph& graph, const pb::Node& node) {
+  if (node.op() != "aten::relu") return false;
+  const std::string& input = ArgumentOf(node, "self").tensor();
+  bool from_product = false;
+  int readers = input == graph.output() ? 1 : 0;
+  for (const pb::Node& other : graph.nodes()) {
+    from_product = from_product || (other.output() == input && RoleOf(other) == Role::kProduct);
+    for (const auto& [name, argument] : other.arguments())
+      readers += argument.tensor() == input ? 1 : 0;
+  }
+  return from_product && readers == 1;
+}
+
 c10::IValue ConstantOf(const pb::Argument& argument) {
   switch (argument.value_case()) {
     case pb::Argument::kInteger:
@@ -94,7 +108,8 @@ GraphRunner::GraphRunner(const pb::ModelGraph& model, const pb::Graph& graph,
   for (const pb::StateTensor& tensor : model.state()) numbers[tensor.name()] = value_count_++;
   numbers[kGraphInput] = value_count_++;
   for (const pb::Node& node : graph.nodes()) {
-    const std::pair<std::string, std::string> name = absl::StrSplit(node.op(), '.');
+    const std::pair<std::string, std::string> name = absl::StrSplit(
+        CanRectifyInPlace(graph, node) ? std::string_view("aten::relu_") : node.op(), '.');
     Step& step = steps_.emplace_back(
         c10::Dispatcher::singleton().findSchemaOrThrow(name.first.c_str(), name.second.c_str()),
         RoleOf(node));

@@ -82,8 +82,7 @@ class Stacked final : public StackedEngine {
 
   absl::StatusOr<at::Tensor> Evaluate(const ModelState& state, int64_t first,
                                       int64_t end) override {
-    const at::Tensor scores =
-        at::zeros({end - first, 2}, at::dtype(at::kDouble).device(device_.torch()));
+    at::Tensor scores = at::zeros({end - first, 2}, at::dtype(at::kDouble).device(device_.torch()));
     if (!test_data_ || first == end) return scores;
     std::vector<at::Tensor> tensors;
     for (const TensorPlace& place : layout_.places()) tensors.push_back(state.View(place));
@@ -138,7 +137,7 @@ class Stacked final : public StackedEngine {
   absl::StatusOr<at::Tensor> TrainFor(const TrainRequest& request, ResultSink& sink,
                                       int64_t max_steps) {
     if (lanes_.empty()) MakeLanes();
-    const at::Tensor figures =
+    at::Tensor figures =
         at::zeros({std::ssize(request.clients), 2}, at::dtype(at::kDouble).device(device_.torch()));
     std::vector<std::vector<int64_t>> positions(lanes_.size());
     for (int64_t i = 0; i < std::ssize(request.clients); ++i)

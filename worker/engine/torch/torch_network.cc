@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "common/protocol.h"
 #include "worker/engine/torch/graph_runner.h"
 #include "worker/flat/kernels.h"
 #include "worker/flat/state.h"
@@ -130,7 +131,7 @@ Arrangements ChannelsLast(const pb::ModelGraph& model) {
 }  // namespace
 
 NetworkSource TorchNetworks(const Job& job) {
-  return {StateLayout(job.model, ChannelsLast(job.model)), job.LargestBatch(),
+  return {StateLayout(job.model, ChannelsLast(job.model)), job.LargestBatch(), kTestBatchRows,
           [&job](Mode mode, const StateLayout& layout) {
             return std::make_unique<TorchNetwork>(job, mode, layout);
           }};
