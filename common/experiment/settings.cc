@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 
 namespace fedflock {
@@ -13,6 +14,12 @@ namespace {
 // Aliases can repeat a value without end, or contain themselves.
 constexpr int kMaxValues = 100'000;
 constexpr int kMaxDepth = 32;
+
+// The parser's own message names neither of these, and an editor shows both as spaces.
+std::string_view InvisibleCause(std::string_view yaml) {
+  if (absl::StrContains(yaml, "\n\t")) return "; indent with spaces, not tabs";
+  return absl::StrContains(yaml, "\u00a0") ? "; the text has a no-break space" : "";
+}
 
 class Converter {
  public:
@@ -29,7 +36,7 @@ class Converter {
       const YAML::Node root = documents.empty() ? YAML::Node() : documents[0];
       return Convert(root, YAML::Mark::null_mark(), 0);
     } catch (const YAML::Exception& error) {
-      return BadInput(Origin(error.mark), ": not valid YAML: ", error.msg);
+      return BadInput(Origin(error.mark), ": not valid YAML: ", error.msg, InvisibleCause(yaml));
     }
   }
 

@@ -72,6 +72,8 @@ TEST(Experiment, ErrorsSayWhereWhatWasExpectedAndWhatWasFound) {
   EXPECT_THAT(ErrorOf("client: {batch_size: -1}"),
               AllOf(HasSubstr("client.batch_size"), HasSubstr("or `full`, found `-1`")));
   EXPECT_THAT(ErrorOf("", {"client.optimizer.lr=nan"}), HasSubstr("--set client.optimizer.lr=nan"));
+  EXPECT_THAT(ErrorOf("client:\n\tepochs: 2"), HasSubstr("not tabs"));
+  EXPECT_THAT(ErrorOf("", {"rounds="}), HasSubstr("KEY.PATH=VALUE"));
   EXPECT_THAT(ErrorOf("rounds: 2.5"), HasSubstr("a whole number"));
   EXPECT_THAT(ErrorOf("seed: 1\nseed: 2"), HasSubstr("once"));
   EXPECT_THAT(ErrorOf("seed: 1\n---\nseed: 2"), HasSubstr("one YAML document"));
