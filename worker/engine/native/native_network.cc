@@ -92,9 +92,12 @@ class NativeNetwork final : public Network {
       }
       if (batch.step() == 1) Prefetch(table, rows);
       Gather(table, rows);
+      // In two halves, since a core can wait for only so many lines at once.
+      const absl::Span<const int32_t> upcoming = batch.upcoming_rows().subspan(0, pass_rows_);
+      Prefetch(table, upcoming.first(upcoming.size() / 2));
       Forward();
-      Prefetch(table, batch.upcoming_rows().subspan(0, pass_rows_));
       loss += Loss(table, rows, 1 / static_cast<float>(all.size()));
+      Prefetch(table, upcoming.subspan(upcoming.size() / 2));
       Backward();
     }
     return loss;
