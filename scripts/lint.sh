@@ -21,7 +21,6 @@ for file in "$@" "${all[@]}"; do
   # Files that this build does not compile, such as CUDA's, are linted with the build that does.
   if grep -q "\"file\": \".*/$source\"" "$build/compile_commands.json"; then sources+=("$source"); fi
 done
-echo "clang-tidy: ${#sources[@]} files"
 ((${#sources[@]} > 0)) || exit 0
 # One instruction set is enough for reading Highway's kernels. GCC finds the environment's
 # headers by itself, so the build's commands do not name them.
