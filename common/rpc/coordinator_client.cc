@@ -11,8 +11,9 @@ constexpr absl::Duration kTransferTimeout = absl::Hours(6);
 
 std::vector<std::string> BlobsOf(const pb::Submission& submission) {
   const pb::StoreRef& store = submission.store();
-  std::vector hashes{store.train(), store.test(), store.index(), submission.weights()};
-  std::erase(hashes, "");
+  std::vector hashes{store.train(), store.index(), submission.weights()};
+  // A held-out test set is the training table, and each mention costs a pass to verify it.
+  if (!store.test().empty() && store.test() != store.train()) hashes.push_back(store.test());
   return hashes;
 }
 

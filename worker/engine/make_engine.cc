@@ -16,7 +16,7 @@
 namespace fedflock {
 namespace {
 
-// Past this, a wider stack makes no kernel faster.
+// Bounds a step's captured memory and its start-up trial. Not tuned on a GPU.
 constexpr int64_t kMaxGpuStack = 4096;
 // The rest of a device's free memory is left to libraries and to fragmentation.
 constexpr double kUsableShare = 0.9;
@@ -54,8 +54,7 @@ class Factory {
     if (precision == pb::Experiment::fp16) {
       result_.info.add_notes(
           "on a CPU, fp16 is for checking results: one thread of each worker rounds operands to "
-          "fp16 "
-          "and multiplies them in fp32");
+          "fp16 and multiplies them in fp32");
     }
   }
 

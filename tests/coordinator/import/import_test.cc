@@ -10,6 +10,7 @@
 #include "coordinator/import/datasets.h"
 #include "coordinator/import/download.h"
 #include "tests/coordinator/import/sample_files.h"
+#include "tests/temp_folder.h"
 
 namespace fedflock {
 namespace {
@@ -25,12 +26,6 @@ const std::string kY = Npy<int64_t>("<i8", "2,", {1, 0});
 
 class ImportTest : public testing::Test {
  protected:
-  static fs::path NewFolder() {
-    std::string name = testing::TempDir() + "import-XXXXXX";
-    return mkdtemp(name.data());
-  }
-  ~ImportTest() override { fs::remove_all(folder_); }
-
   void Write(const std::string& name, std::string_view bytes) {
     ASSERT_EQ(WriteFileAtomically(folder_ / name, bytes), absl::OkStatus());
   }
@@ -67,7 +62,8 @@ class ImportTest : public testing::Test {
     return message;
   }
 
-  fs::path folder_ = NewFolder();
+  TempFolder temp_;
+  const fs::path folder_ = temp_.path();
   BlobStore blobs_ = BlobStore::Open(folder_ / "cache").value();
 };
 
