@@ -31,6 +31,13 @@ bool RowsLieIn(absl::Span<const int32_t> rows, const Table& table) {
   return std::ranges::all_of(rows, [&](int32_t row) { return row >= 0 && row < table.rows; });
 }
 
+// Whether `offsets` cuts all of `rows` into one range for each of `clients`.
+bool OffsetsDivide(absl::Span<const int64_t> offsets, absl::Span<const int32_t> rows,
+                   int64_t clients) {
+  return std::ssize(offsets) == clients + 1 && offsets.front() == 0 &&
+         std::ranges::is_sorted(offsets) && offsets.back() == std::ssize(rows);
+}
+
 }  // namespace
 
 absl::StatusOr<Table> Table::From(const TensorFile& file) {
@@ -54,6 +61,8 @@ absl::StatusOr<std::string> PutIndex(const StoreIndex& index, const BlobStore& b
   file.tensors = {{"client_offsets", ViewOf(index.client_offsets)},
                   {"client_rows", ViewOf(index.client_rows)},
                   {"test_rows", ViewOf(index.test_rows)},
+                  {"local_test_offsets", ViewOf(index.local_test_offsets)},
+                  {"local_test_rows", ViewOf(index.local_test_rows)},
                   {"feature_shift", ViewOf(index.feature_shift)},
                   {"feature_scale", ViewOf(index.feature_scale)},
                   {"example_shape", ViewOf(index.example_shape)}};
@@ -74,6 +83,8 @@ absl::StatusOr<Store> Store::Open(const pb::StoreRef& ref, const BlobStore& blob
   RETURN_IF_ERROR(Read(index, "client_offsets", store.client_offsets_));
   RETURN_IF_ERROR(Read(index, "client_rows", store.client_rows_));
   RETURN_IF_ERROR(Read(index, "test_rows", store.test_rows_));
+  RETURN_IF_ERROR(Read(index, "local_test_offsets", store.local_test_offsets_));
+  RETURN_IF_ERROR(Read(index, "local_test_rows", store.local_test_rows_));
   RETURN_IF_ERROR(Read(index, "feature_shift", store.feature_shift_));
   RETURN_IF_ERROR(Read(index, "feature_scale", store.feature_scale_));
   RETURN_IF_ERROR(Read(index, "example_shape", store.example_shape_));
@@ -88,11 +99,17 @@ absl::StatusOr<TensorFile> Store::Load(const std::string& hash, const BlobStore&
 }
 
 absl::Status Store::Validate() {
-  if (clients() < 1 || client_offsets_.front() != 0 || !std::ranges::is_sorted(client_offsets_) ||
-      client_offsets_.back() != std::ssize(client_rows_)) {
+  if (clients() < 1 || !OffsetsDivide(client_offsets_, client_rows_, clients())) {
     return Damaged("client offsets");
   }
-  if (!RowsLieIn(client_rows_, train_) || !RowsLieIn(test_rows_, test_)) return Damaged("rows");
+  if (has_local_tests() ? !OffsetsDivide(local_test_offsets_, local_test_rows_, clients())
+                        : !local_test_rows_.empty()) {
+    return Damaged("local test offsets");
+  }
+  if (!RowsLieIn(client_rows_, train_) || !RowsLieIn(test_rows_, test_) ||
+      !RowsLieIn(local_test_rows_, test_)) {
+    return Damaged("rows");
+  }
   const int64_t features = train_.features;
   if (ElementCount(example_shape_) != features || std::ssize(feature_shift_) != features ||
       std::ssize(feature_scale_) != features ||

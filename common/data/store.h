@@ -40,6 +40,9 @@ struct StoreIndex {
   std::vector<int32_t> client_rows;
   // Rows of the test table.
   std::vector<int32_t> test_rows;
+  // The clients' own rows of the test table, in the form of those above. Empty if they have none.
+  std::vector<int64_t> local_test_offsets;
+  std::vector<int32_t> local_test_rows;
   // The model sees feature f as (x - feature_shift[f]) * feature_scale[f].
   std::vector<float> feature_shift;
   std::vector<float> feature_scale;
@@ -69,6 +72,12 @@ class Store {
   // The rows of all clients.
   absl::Span<const int32_t> train_rows() const { return client_rows_; }
   absl::Span<const int32_t> test_rows() const { return test_rows_; }
+  bool has_local_tests() const { return !local_test_offsets_.empty(); }
+  // Rows of the test table. It needs `has_local_tests`.
+  absl::Span<const int32_t> LocalTestRows(int64_t client) const {
+    return local_test_rows_.subspan(local_test_offsets_[client],
+                                    local_test_offsets_[client + 1] - local_test_offsets_[client]);
+  }
 
   absl::Span<const float> feature_shift() const { return feature_shift_; }
   absl::Span<const float> feature_scale() const { return feature_scale_; }
@@ -84,6 +93,8 @@ class Store {
   absl::Span<const int64_t> client_offsets_;
   absl::Span<const int32_t> client_rows_;
   absl::Span<const int32_t> test_rows_;
+  absl::Span<const int64_t> local_test_offsets_;
+  absl::Span<const int32_t> local_test_rows_;
   absl::Span<const float> feature_shift_;
   absl::Span<const float> feature_scale_;
   absl::Span<const int64_t> example_shape_;

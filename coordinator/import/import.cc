@@ -127,7 +127,9 @@ absl::StatusOr<Ownership> AssignRows(const pb::Data& data, const CachedTable& tr
   if (data.has_partition()) {
     return Prefixed("data.partition", Partition(data.partition(), train.table, rows, seed));
   }
-  if (!train.clients.empty()) return PartitionByIds(train.clients, rows);
+  if (!train.clients.empty()) {
+    return AssignByIds(std::ranges::max(train.clients) + 1, train.clients, rows);
+  }
   return BadInput(
       "expected client ids or data.partition, found neither. Add `partition: {kind: iid, clients: "
       "10}` under `data`",
@@ -144,7 +146,7 @@ absl::StatusOr<StoreIndex> IndexTrainingTable(const pb::Data& data, const Cached
     ASSIGN_OR_RETURN(index.test_rows, HoldOut(data.test_fraction(), seed, rows));
   }
   ASSIGN_OR_RETURN(const Ownership ownership, AssignRows(data, train, rows, seed));
-  GroupRows(ownership, index);
+  GroupRows(ownership, index.client_offsets, index.client_rows);
   const double divisor = data.has_divide_by() ? data.divide_by() : train.divisor;
   RETURN_IF_ERROR(Prefixed("data.divide_by", DivideFeatures(train.table.features, divisor, index)));
   if (data.standardize()) StandardizeFeatures(train.table, rows, index);

@@ -6,6 +6,7 @@
 #include <queue>
 
 #include "common/random.h"
+#include "coordinator/import/class_holders.h"
 #include "coordinator/import/dirichlet.h"
 
 namespace fedflock {
@@ -25,11 +26,14 @@ class Partitioner {
 
   absl::StatusOr<Ownership> Iid(const pb::Partition::Iid& options) && {
     RETURN_IF_ERROR(CheckEnoughRows(options.clients(), 1, ""));
-    random_.Shuffle(absl::MakeSpan(rows_));
-    for (int64_t place = 0; place < std::ssize(rows_); ++place) {
-      owners_[rows_[place]] = place % options.clients();
-    }
-    return Ownership{options.clients(), std::move(owners_)};
+    return DealEvenly(options.clients(), rows_, table_.rows, random_);
+  }
+
+  Ownership PerExample() && { return DealEvenly(std::ssize(rows_), rows_, table_.rows, random_); }
+
+  absl::StatusOr<Ownership> Blocks(const pb::Partition::Iid& options) && {
+    RETURN_IF_ERROR(CheckEnoughRows(options.clients(), 1, ""));
+    return CutIntoBlocks(options.clients(), rows_, table_.rows);
   }
 
   absl::StatusOr<Ownership> Shards(const pb::Partition::Shards& options) && {
@@ -48,8 +52,7 @@ class Partitioner {
 
   absl::StatusOr<Ownership> Dirichlet(const pb::Partition::Dirichlet& options) && {
     RETURN_IF_ERROR(CheckEnoughRows(options.clients(), options.min_examples(), "min_examples"));
-    RETURN_IF_ERROR(SortByLabel());
-    ASSIGN_OR_RETURN(const auto classes, Classes());
+    ASSIGN_OR_RETURN(const auto classes, RowsByClass());
     if (std::ssize(classes) * options.clients() > kMaxShares) {
       return BadInput("expected at most ", kMaxShares, " classes times clients, found ",
                       classes.size(), " times ", options.clients());
@@ -61,6 +64,49 @@ class Partitioner {
     }
     FillSmallClients(options.clients(), options.min_examples());
     return Ownership{options.clients(), std::move(owners_)};
+  }
+
+  absl::StatusOr<Ownership> Quantity(const pb::Partition::Quantity& options) && {
+    const int64_t clients = options.clients();
+    const int64_t default_least = options.by_class() ? 1 : 2;
+    const int64_t least = options.has_min_examples() ? options.min_examples() : default_least;
+    RETURN_IF_ERROR(CheckEnoughRows(clients, least, "min_examples"));
+    std::vector<absl::Span<int32_t>> groups = {absl::MakeSpan(rows_)};
+    if (options.by_class()) {
+      ASSIGN_OR_RETURN(groups, RowsByClass());
+    }
+    for (const absl::Span<int32_t> rows : groups) {
+      if (std::ssize(rows) < clients * least) {
+        return BadInput("expected at least ", clients * least, " training rows of each class for ",
+                        clients, " clients with `min_examples: ", least, "`, found ", rows.size(),
+                        " with the label ", Label(rows[0]));
+      }
+      random_.Shuffle(rows);
+      for (int64_t place = 0; place < std::ssize(rows); ++place) {
+        owners_[rows[place]] =
+            place < clients * least ? place % clients : DrawByPowerLaw(clients, options.alpha());
+      }
+    }
+    return Ownership{clients, std::move(owners_)};
+  }
+
+  absl::StatusOr<Ownership> Classes(const pb::Partition::Classes& options) && {
+    const int64_t clients = options.clients();
+    const int64_t each = options.classes_per_client();
+    RETURN_IF_ERROR(CheckEnoughRows(clients, each, "classes_per_client"));
+    ASSIGN_OR_RETURN(const auto classes, RowsByClass());
+    const int64_t count = std::ssize(classes);
+    if (count < each || count > clients * each) {
+      return BadInput("expected from ", each, " to ", clients * each, " classes for ", clients,
+                      " clients with `classes_per_client: ", each, "`, found ", count);
+    }
+    const auto holders = DrawClassHolders(count, clients, each, random_);
+    for (int64_t number = 0; number < count; ++number) {
+      for (const int32_t row : classes[number]) {
+        owners_[row] = holders[number][random_.Below(std::ssize(holders[number]))];
+      }
+    }
+    return Ownership{clients, std::move(owners_)};
   }
 
  private:
@@ -84,8 +130,9 @@ class Partitioner {
     return absl::OkStatus();
   }
 
-  // The runs of equal labels in the sorted rows.
-  absl::StatusOr<std::vector<absl::Span<int32_t>>> Classes() {
+  // Sorts the rows, and returns their runs of equal labels.
+  absl::StatusOr<std::vector<absl::Span<int32_t>>> RowsByClass() {
+    RETURN_IF_ERROR(SortByLabel());
     std::vector<absl::Span<int32_t>> classes;
     for (auto begin = rows_.begin(); begin != rows_.end();) {
       const float label = Label(*begin);
@@ -99,6 +146,11 @@ class Partitioner {
       begin = end;
     }
     return classes;
+  }
+
+  int64_t DrawByPowerLaw(int64_t clients, double alpha) {
+    // The power can round to 1.
+    return std::min<int64_t>(clients * std::pow(random_.Uniform(), 1 / alpha), clients - 1);
   }
 
   // Gives each client its share of `rows`, to within one. The cuts start at a random offset, so
@@ -165,32 +217,18 @@ absl::StatusOr<Ownership> Partition(const pb::Partition& partition, const Table&
       return std::move(partitioner).Dirichlet(partition.dirichlet());
     case pb::Partition::kShards:
       return std::move(partitioner).Shards(partition.shards());
+    case pb::Partition::kQuantity:
+      return std::move(partitioner).Quantity(partition.quantity());
+    case pb::Partition::kClasses:
+      return std::move(partitioner).Classes(partition.classes());
+    case pb::Partition::kBlocks:
+      return std::move(partitioner).Blocks(partition.blocks());
+    case pb::Partition::kPerExample:
+      return std::move(partitioner).PerExample();
     case pb::Partition::KIND_NOT_SET:
       break;
   }
   return BadInput("expected a kind, found none");
-}
-
-Ownership PartitionByIds(absl::Span<const int32_t> ids, absl::Span<const int32_t> rows) {
-  Ownership ownership{std::ranges::max(ids) + 1,
-                      std::vector<int32_t>(ids.size(), Ownership::kNobody)};
-  for (const int32_t row : rows) ownership.owners[row] = ids[row];
-  return ownership;
-}
-
-void GroupRows(const Ownership& ownership, StoreIndex& index) {
-  // A counting sort. Each offset starts at its client's end and is filled backwards to the start.
-  std::vector<int64_t>& offsets = index.client_offsets;
-  offsets.assign(ownership.clients + 1, 0);
-  for (const int32_t owner : ownership.owners) {
-    if (owner != Ownership::kNobody) ++offsets[owner];
-  }
-  std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
-  index.client_rows.resize(offsets.back());
-  for (int64_t row = std::ssize(ownership.owners) - 1; row >= 0; --row) {
-    const int32_t owner = ownership.owners[row];
-    if (owner != Ownership::kNobody) index.client_rows[--offsets[owner]] = row;
-  }
 }
 
 }  // namespace fedflock

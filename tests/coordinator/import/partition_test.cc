@@ -1,10 +1,13 @@
 #include "coordinator/import/partition.h"
 
 #include <gmock/gmock.h>
+#include <google/protobuf/text_format.h>
 
+#include <cmath>
 #include <numeric>
 #include <set>
 
+#include "coordinator/import/class_holders.h"
 #include "coordinator/import/dirichlet.h"
 
 namespace fedflock {
@@ -12,9 +15,13 @@ namespace {
 
 using ::testing::AnyOf;
 using ::testing::Each;
+using ::testing::ElementsAre;
 using ::testing::Ge;
 using ::testing::HasSubstr;
+using ::testing::IsEmpty;
 using ::testing::Le;
+using ::testing::Not;
+using ::testing::SizeIs;
 
 constexpr int kClasses = 10;
 
@@ -38,6 +45,12 @@ pb::Partition Dirichlet(int64_t clients, double alpha, int64_t min_examples = 1)
   return partition;
 }
 
+pb::Partition Parsed(const std::string& text) {
+  pb::Partition partition;
+  EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &partition));
+  return partition;
+}
+
 using Clients = std::vector<std::vector<int32_t>>;
 
 // Row r has the label r % kClasses, times `label_scale`. This checks what every partition promises.
@@ -51,7 +64,7 @@ absl::StatusOr<Clients> Divide(const pb::Partition& partition, int32_t count, in
   ASSIGN_OR_RETURN(const Ownership ownership,
                    Partition(partition, {.y = labels, .rows = count, .targets = 1}, rows, seed));
   StoreIndex index;
-  GroupRows(ownership, index);
+  GroupRows(ownership, index.client_offsets, index.client_rows);
   Clients clients;
   std::vector<int32_t> uses(count);
   for (int64_t client = 0; client < ownership.clients; ++client) {
@@ -93,7 +106,9 @@ TEST(Partition, ShardsGiveEachClientFewClasses) {
 }
 
 TEST(Partition, DependsOnTheSeedAlone) {
-  for (const pb::Partition& partition : {Iid(10), Shards(10), Dirichlet(10, 0.5)}) {
+  for (const pb::Partition& partition :
+       {Iid(10), Shards(10), Dirichlet(10, 0.5), Parsed("per_example {}"),
+        Parsed("quantity { clients: 10 }"), Parsed("classes { clients: 10 }")}) {
     EXPECT_EQ(*Divide(partition, 200, 1), *Divide(partition, 200, 1));
     EXPECT_NE(*Divide(partition, 200, 1), *Divide(partition, 200, 2));
   }
@@ -130,7 +145,67 @@ TEST(Partition, DirichletSharesHaveTheRightSecondMoment) {
   }
 }
 
+TEST(Partition, PerExampleMakesEachRowAClient) {
+  EXPECT_EQ(Sizes(*Divide(Parsed("per_example {}"), 1'000'000)),
+            std::vector<int64_t>(1'000'000, 1));
+}
+
+TEST(Partition, BlocksKeepTheFilesOrder) {
+  EXPECT_THAT(*Divide(Parsed("blocks { clients: 3 }"), 7),
+              ElementsAre(ElementsAre(0, 1, 2), ElementsAre(3, 4), ElementsAre(5, 6)));
+}
+
+TEST(Partition, QuantityFollowsThePowerLaw) {
+  for (const char* keys : {"min_examples: 10", "by_class: true"}) {
+    const auto sizes =
+        Sizes(*Divide(Parsed(absl::StrCat("quantity { clients: 10 ", keys, " }")), 1'000'100));
+    for (int client = 0; client < 10; ++client) {
+      const double drawn = 100 * (std::pow(client + 1, 4) - std::pow(client, 4));
+      EXPECT_NEAR(sizes[client], 10 + drawn, 4 * std::sqrt(drawn)) << keys;
+    }
+  }
+}
+
+TEST(Partition, QuantityGivesEachClientItsMinimumAtAnyAlpha) {
+  EXPECT_THAT(Sizes(*Divide(Parsed("quantity { clients: 3 alpha: 1e300 }"), 100)),
+              ElementsAre(2, 2, 96));
+  const Clients clients =
+      *Divide(Parsed("quantity { clients: 3 alpha: 1e-320 by_class: true }"), 100);
+  EXPECT_THAT(Sizes(clients), ElementsAre(80, 10, 10));
+  EXPECT_THAT(ClassCounts(clients), Each(kClasses));
+}
+
+TEST(Partition, ClassesGivesEachClientThatMany) {
+  EXPECT_THAT(ClassCounts(*Divide(Parsed("classes { clients: 5 }"), 100)), Each(2));
+  EXPECT_THAT(
+      ClassCounts(*Divide(Parsed("classes { clients: 1000 classes_per_client: 3 }"), 1'000'000)),
+      Each(3));
+}
+
+TEST(Partition, EveryClassFindsAHolder) {
+  RandomStream random(1, Purpose::kPartition);
+  for (const int64_t classes : {4, 150'000, 200'000}) {
+    const auto holders = DrawClassHolders(classes, 50'000, 4, random);
+    EXPECT_THAT(holders, Each(Not(IsEmpty())));
+    std::vector<std::set<int64_t>> held(50'000);
+    for (int64_t number = 0; number < classes; ++number) {
+      for (const int32_t client : holders[number]) held[client].insert(number);
+    }
+    EXPECT_THAT(held, Each(SizeIs(4)));
+  }
+}
+
 TEST(Partition, RefusesTheImpossible) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"blocks { clients: 101 }", "at least 101 training rows"},
+      {"quantity { clients: 51 }", "`min_examples: 2`, found 100"},
+      {"quantity { clients: 11 by_class: true }", "found 10 with the label 0"},
+      {"classes { clients: 51 }", "`classes_per_client: 2`, found 100"},
+      {"classes { clients: 4 }", "expected from 2 to 8 classes"},
+      {"classes { clients: 2 classes_per_client: 11 }", "expected from 11 to 22 classes"}};
+  for (const auto& [text, message] : cases) {
+    EXPECT_THAT(Divide(Parsed(text), 100).status().message(), HasSubstr(message));
+  }
   EXPECT_THAT(Divide(Iid(11), 10).status().message(),
               HasSubstr("at least 11 training rows for 11 clients, found 10"));
   EXPECT_THAT(Divide(Shards(6), 10).status().message(), HasSubstr("at least 12 training rows"));

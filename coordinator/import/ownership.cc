@@ -1,0 +1,55 @@
+#include "coordinator/import/ownership.h"
+
+#include <numeric>
+
+namespace fedflock {
+namespace {
+
+Ownership Unassigned(int64_t clients, int64_t table_rows) {
+  return {clients, std::vector<int32_t>(table_rows, Ownership::kNobody)};
+}
+
+}  // namespace
+
+Ownership DealEvenly(int64_t clients, absl::Span<const int32_t> rows, int64_t table_rows,
+                     RandomStream& random) {
+  std::vector<int32_t> shuffled(rows.begin(), rows.end());
+  random.Shuffle(absl::MakeSpan(shuffled));
+  Ownership ownership = Unassigned(clients, table_rows);
+  for (int64_t place = 0; place < std::ssize(rows); ++place) {
+    ownership.owners[shuffled[place]] = place % clients;
+  }
+  return ownership;
+}
+
+Ownership CutIntoBlocks(int64_t clients, absl::Span<const int32_t> rows, int64_t table_rows) {
+  Ownership ownership = Unassigned(clients, table_rows);
+  for (int64_t place = 0; place < std::ssize(rows); ++place) {
+    ownership.owners[rows[place]] = place * clients / std::ssize(rows);
+  }
+  return ownership;
+}
+
+Ownership AssignByIds(int64_t clients, absl::Span<const int32_t> ids,
+                      absl::Span<const int32_t> rows) {
+  Ownership ownership = Unassigned(clients, std::ssize(ids));
+  for (const int32_t row : rows) ownership.owners[row] = ids[row];
+  return ownership;
+}
+
+void GroupRows(const Ownership& ownership, std::vector<int64_t>& offsets,
+               std::vector<int32_t>& rows) {
+  // A counting sort. Each offset starts at its client's end and is filled backwards to the start.
+  offsets.assign(ownership.clients + 1, 0);
+  for (const int32_t owner : ownership.owners) {
+    if (owner != Ownership::kNobody) ++offsets[owner];
+  }
+  std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
+  rows.resize(offsets.back());
+  for (int64_t row = std::ssize(ownership.owners) - 1; row >= 0; --row) {
+    const int32_t owner = ownership.owners[row];
+    if (owner != Ownership::kNobody) rows[--offsets[owner]] = row;
+  }
+}
+
+}  // namespace fedflock

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "common/random.h"
+
+namespace fedflock {
+
+// Which client holds each row of a table.
+struct Ownership {
+  static constexpr int32_t kNobody = -1;
+
+  int64_t clients = 0;
+  std::vector<int32_t> owners;
+};
+
+// These three divide `rows` among `clients`, some of whom may stay empty. The table's other rows go
+// to nobody.
+
+// At random. Sizes differ by at most one.
+Ownership DealEvenly(int64_t clients, absl::Span<const int32_t> rows, int64_t table_rows,
+                     RandomStream& random);
+// In their order. Sizes differ by at most one.
+Ownership CutIntoBlocks(int64_t clients, absl::Span<const int32_t> rows, int64_t table_rows);
+// `ids` has the client of each row of the table.
+Ownership AssignByIds(int64_t clients, absl::Span<const int32_t> ids,
+                      absl::Span<const int32_t> rows);
+
+// Lists each client's rows, in the form of `StoreIndex::client_offsets` and `client_rows`.
+void GroupRows(const Ownership& ownership, std::vector<int64_t>& offsets,
+               std::vector<int32_t>& rows);
+
+}  // namespace fedflock
