@@ -1,25 +1,46 @@
 """Times fedflock against other simulators on this machine's CPU or GPU.
 
-Exit status 1 means that a target was missed (on a CPU, a first-step target), or that a simulator
-failed or did not learn.
+Exit status 1 means that a target was missed (on a CPU, a first-step target or gossipy's accuracy),
+or that a simulator failed or did not learn.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import signal
 import sys
 import tempfile
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from bench import comparison, gpu, product, scale, table
+from bench import (
+    comparison,
+    gossip,
+    gossip_accuracy,
+    gossip_scale,
+    gpu,
+    product,
+    scale,
+    spambase,
+    table,
+)
 from bench.peers import launch
 from bench.process import BenchError
-from bench.workloads import GPU, MAIN, OTHER, WORKLOADS
+from bench.workloads import DSGD, GPU, MAIN, OTHER, WORKLOADS
 
-SCALE = "scale"
-GROUPS = {"main": [*MAIN], "other": [*OTHER], "all": [*WORKLOADS, SCALE]}
+SCALES = {"scale": scale.measure, "gossip-scale": gossip_scale.measure}
+ACCURACY = "gossip-accuracy"
+TIMED = [*WORKLOADS, *gossip.EXPERIMENTS, *SCALES]
+GROUPS = {
+    "main": [*MAIN],
+    "other": [*OTHER],
+    "gossip": [*gossip.EXPERIMENTS, DSGD, "gossip-scale"],
+    "all": TIMED,
+}
+ON_CPU = [*TIMED, ACCURACY, *GROUPS]
+PEERS = [*launch.PEERS, gossip.GOSSIPY]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -27,15 +48,17 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--workloads",
         nargs="+",
-        choices=[*(WORKLOADS | GPU), SCALE, *GROUPS],
+        choices=[*dict.fromkeys([*ON_CPU, *GPU])],
         metavar="NAME",
-        help="any of %(choices)s (default: main scale; on a GPU, its whole table)",
+        help="any of %(choices)s (default: main scale gossip; on a GPU, its whole table). "
+        f"{ACCURACY} is in no group: gossipy takes long over it, and its results are kept in "
+        ".cache/bench",
     )
     parser.add_argument(
         "--peers",
         nargs="+",
-        choices=[*launch.PEERS, "none"],
-        default=[*launch.PEERS],
+        choices=[*PEERS, "none"],
+        default=PEERS,
         metavar="NAME",
         help="any of %(choices)s (default: every peer)",
     )
@@ -54,6 +77,13 @@ def parse_arguments() -> argparse.Namespace:
         help="a budget for the GPU table: timings are shorter, and what does not fit is left out",
     )
     parser.add_argument(
+        "--spambase",
+        type=Path,
+        metavar="FILE",
+        help="the data of the rows against gossipy (default: examples/gossip/spambase.data; if "
+        "that is missing, they are timed on generated data)",
+    )
+    parser.add_argument(
         "--json",
         type=Path,
         default=Path(__file__).parents[1] / "build" / "bench.json",
@@ -67,13 +97,14 @@ def parse_arguments() -> argparse.Namespace:
         known = [*GPU]
     else:
         arguments.benchmark = benchmark_cpu
-        arguments.workloads = arguments.workloads or ["main", SCALE]
+        arguments.workloads = arguments.workloads or ["main", "scale", "gossip"]
         arguments.precision = arguments.precision or "fp32"
-        known = [*WORKLOADS, SCALE, *GROUPS]
+        known = ON_CPU
         if arguments.precision == "tf32" or arguments.seconds is not None:
             parser.error("--precision tf32 and --seconds need --device cuda or --rehearse")
     if not set(arguments.workloads) <= set(known):
         parser.error(f"--workloads: this device's are {', '.join(known)}")
+    arguments.with_gossipy = gossip.GOSSIPY in arguments.peers
     arguments.peers = [peer for peer in launch.PEERS if peer in arguments.peers]
     return arguments
 
@@ -97,35 +128,66 @@ def benchmark_gpu(arguments: argparse.Namespace, scratch: Path) -> list[str]:
     return results.failures
 
 
+def read_spambase(path: Path | None, chosen: set[str]) -> spambase.Table:
+    """Generated rows can be timed, but say nothing of the accuracy on Spambase."""
+    if path or spambase.DEFAULT_PATH.exists() or ACCURACY in chosen:
+        return spambase.read(path or spambase.DEFAULT_PATH)
+    return spambase.generate()
+
+
 def benchmark_cpu(arguments: argparse.Namespace, scratch: Path) -> list[str]:
     """Prints and writes the results, and returns the failures."""
     chosen = {name for word in arguments.workloads for name in GROUPS.get(word, [word])}
     names = [name for name in WORKLOADS if name in chosen]
     peers = arguments.peers
     cores = len(os.sched_getaffinity(0))
+    emails = read_spambase(arguments.spambase, chosen)
 
     rates = launch.matmul_rates(scratch) if names else {}
     results = [comparison.compare(name, peers, arguments.precision, scratch) for name in names]
-    failures = [f"{r.workload}: {failure}" for r in results for failure in r.failures]
-    figures: list[scale.Figure] = []
-    if SCALE in chosen:
-        print(f"Timing {SCALE}", file=sys.stderr)
+    experiments = [
+        gossip.compare(name, emails, arguments.with_gossipy, scratch)
+        for name in gossip.EXPERIMENTS
+        if name in chosen
+    ]
+    failures = [f"{r.workload}: {text}" for r in results + experiments for text in r.failures]
+
+    @contextlib.contextmanager
+    def noting_failure(name: str) -> Iterator[None]:
         try:
-            figures = scale.measure(scratch)
+            yield
         except BenchError as error:
-            failures.append(f"{SCALE}: {error}")
+            failures.append(f"{name}: {error}")
+
+    figures: list[scale.Figure] = []
+    for name, measure in SCALES.items():
+        if name in chosen:
+            print(f"Timing {name}", file=sys.stderr)
+            with noting_failure(name):
+                figures += measure(scratch)
+    accuracies: list[gossip_accuracy.Accuracies] = []
+    for name in gossip.EXPERIMENTS if ACCURACY in chosen else ():
+        with noting_failure(name):
+            accuracies.append(gossip_accuracy.compare(name, emails, scratch))
+    failures += [f"{a.experiment}: less accurate than gossipy" for a in accuracies if not a.met]
 
     if results:
         print(f"\n{arguments.precision} on {cores} cores\n")
         print(table.speed(results, max(rates.values())))
+    if experiments:
+        print(f"\n{table.gossip(experiments, emails.source)}")
     if figures:
         print(f"\n{table.scale(figures)}")
+    if accuracies:
+        print(f"\n{table.accuracy(accuracies)}")
     record = {
         "precision": arguments.precision,
         "cores": cores,
         "matmul_flops": rates,
         "workloads": [asdict(result) for result in results],
+        "gossip": [asdict(result) | {"data": emails.source} for result in experiments],
         "scale": [asdict(figure) for figure in figures],
+        "gossip_accuracy": [asdict(result) for result in accuracies],
         "failures": failures,
     }
     write_json(arguments.json, record)

@@ -79,6 +79,7 @@ class Comparison:
 
 def compare(name: str, peers: Sequence[str], precision: str, scratch: Path) -> Comparison:
     workload = WORKLOADS[name]
+    peers = [peer for peer in peers if peer not in workload.left_out_peers]
     train = data.write_workload(workload, scratch)
     result = Comparison(name, workload.round_multiplications, workload.parameter_count)
     for peer in peers:

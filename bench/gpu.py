@@ -44,9 +44,10 @@ class Plan:
         return self.rehearsal or self.seconds is not None
 
     def workload(self, name: str) -> Workload:
+        whole = GPU[name]
         # Five examples leave a short last batch.
-        tiny = replace(GPU[name], clients=8, cohort=4, examples=5, batch=2, lr=GPU[name].lr / 5)
-        return tiny if self.rehearsal else GPU[name]
+        tiny = replace(whole, cohort=4, examples=5, batch=2, lr=whole.lr / 5)
+        return replace(tiny, clients=4 if whole.ring else 8) if self.rehearsal else whole
 
 
 @dataclass(kw_only=True)
@@ -105,6 +106,8 @@ def _fill(
     record(FEDFLOCK, partial(_time_fedflock, plan, budget, experiment, scratch))
     seconds = 0.15 if plan.hurried else TIMED_SECONDS
     for peer in peers:
+        if peer.name in workload.left_out_peers:
+            continue
         if plan.rehearsal and peer.name == "jax" and workload.example_multiplications > LARGE_MODEL:
             row.untimed[peer.name] = "too slow on a CPU"
             continue

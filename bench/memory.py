@@ -14,6 +14,8 @@ POLL_SECONDS = 0.02
 class Memory:
     # The most resident bytes of the coordinator and of each worker.
     peaks: dict[str, int] = field(default_factory=dict)
+    # The most of them all at one time. Pages that two of them map count twice.
+    peak_together: int = 0
     # (rounds done, the workers' anonymous bytes). Mapped files are left out: pages of the data
     # turn resident as new clients are drawn, which is no leak.
     worker_samples: list[tuple[int, int]] = field(default_factory=list)
@@ -53,6 +55,8 @@ def watch(run: Run) -> Memory:
         pids = {"coordinator": run.child.pid} | {f"worker {i}": p for i, p in enumerate(workers)}
         live = {name: s for name, pid in pids.items() if "VmHWM" in (s := _status(pid))}
         memory.peaks |= {name: _bytes(status["VmHWM"]) for name, status in live.items()}
+        together = sum(_bytes(status["VmRSS"]) for status in live.values())
+        memory.peak_together = max(memory.peak_together, together, *memory.peaks.values())
         if workers and len(live) == len(pids):
             del live["coordinator"]
             memory.worker_samples.append((rounds, sum(_bytes(s["RssAnon"]) for s in live.values())))

@@ -59,9 +59,11 @@ def running(
             raise BenchError(f"{' '.join(map(str, command))} {why}\n{output}".rstrip())
 
 
-def run(command: Command, env: Mapping[str, str] | None = None) -> float:
+def run(
+    command: Command, env: Mapping[str, str] | None = None, seconds: float = TIMEOUT_SECONDS
+) -> float:
     """Runs the command and returns its wall time."""
     start = time.perf_counter()
-    with running(command, env):
+    with running(command, env, seconds):
         pass
     return time.perf_counter() - start

@@ -29,6 +29,8 @@ class Pace:
     repeats: int = 3
     # Of the first run, which fills the cache and sizes the long run.
     probe_rounds: int = 1
+    # Of the long run.
+    min_rounds: int = 1
     # On the monotonic clock.
     deadline: float = math.inf
 
@@ -54,6 +56,9 @@ def experiment_for(workload: Workload, train: Path, precision: str) -> Experimen
     layers = [layer.entry() for layer in workload.layers]
     model = {"name": workload.zoo} if workload.zoo else {"layers": layers}
     experiment = fedavg(train, model, workload.cohort, workload.batch, workload.lr)
+    if workload.ring:
+        del experiment["federated"]
+        experiment["gossip"] = {"protocol": "dsgd", "topology": "ring"}
     return experiment | {"precision": precision}
 
 
@@ -105,7 +110,7 @@ def measure(experiment: Experiment, scratch: Path, pace: Pace, *options: str) ->
     # A short round is dwarfed by its warm-up, so it takes a few of them to size the long run.
     if pace.probe_rounds == 1 and (rounds := rounds_to_last(pace.long_run_seconds / 10, probe)) > 1:
         _, probe = timed(rounds + 2)
-    extra = rounds_to_last(pace.long_run_seconds, probe)
+    extra = max(pace.min_rounds, rounds_to_last(pace.long_run_seconds, probe))
 
     shorts: list[float] = []
     longs: list[float] = []
@@ -116,8 +121,10 @@ def measure(experiment: Experiment, scratch: Path, pace: Pace, *options: str) ->
     short, long = statistics.median(shorts), statistics.median(longs)
     if long <= short:
         raise process.BenchError(f"{1 + extra} rounds took no longer than one: the machine is busy")
-    losses = run.metrics("train_loss")
+    # A round of gossip in which no node trains has no loss.
+    losses = [loss for loss in run.metrics("train_loss") if loss is not None] or [None]
     busy_seconds = min(worker["busy_seconds"] for worker in run.summary("workers"))
+    totals = run.summary("totals")
     return Timing(
         seconds=(long - short) / extra,
         warm_up_seconds=short,
@@ -127,5 +134,6 @@ def measure(experiment: Experiment, scratch: Path, pace: Pace, *options: str) ->
         parameters=run.summary("parameters"),
         setup=str(run.summary("engine")),
         reported_seconds=statistics.median(run.metrics("seconds")),
-        busy=busy_seconds / run.summary("totals")["seconds"],
+        busy=busy_seconds / totals["seconds"],
+        messages=totals["messages_sent"] / (1 + extra) if "gossip" in experiment else None,
     )

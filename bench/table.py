@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from bench.comparison import FEDFLOCK, Comparison
+from bench.gossip_accuracy import SEEDS, TOLERANCE, Accuracies, Outcome, mean
 from bench.gpu import AGAINST_LOOP, BUSY_TARGET, Row
 from bench.scale import Figure
 from bench.timing import Timing
@@ -33,6 +34,27 @@ GPU_COLUMNS = (
     "Training loss",
     "Set-up",
 )
+GOSSIP_COLUMNS = (
+    "Experiment",
+    "Data",
+    "Simulator",
+    "ms a round",
+    "Speed-up",
+    "Target",
+    "Messages a round",
+    "Warm-up s",
+    "Training loss",
+    "Set-up",
+)
+ACCURACY_COLUMNS = (
+    "Experiment",
+    "Seed",
+    "gossipy's accuracy",
+    "fedflock's",
+    "gossipy's messages",
+    "fedflock's",
+    "Target",
+)
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -53,9 +75,12 @@ def _loss(value: float | None) -> str:
     return "none" if value is None else f"{value:.2f}"
 
 
-def _details(comparison: Comparison, timing: Timing, flops: float | None) -> list[str]:
+def _share(comparison: Comparison, timing: Timing, flops: float | None) -> str:
+    return f"{2 * comparison.multiplications / timing.seconds / flops:.0%}" if flops else ""
+
+
+def _details(timing: Timing) -> list[str]:
     return [
-        f"{2 * comparison.multiplications / timing.seconds / flops:.0%}" if flops else "",
         f"{timing.warm_up_seconds:.2f}",
         f"{_loss(timing.first_loss)} to {_loss(timing.last_loss)} in {timing.rounds}",
         timing.setup,
@@ -76,7 +101,8 @@ def _rows(comparison: Comparison, flops: float) -> Iterator[list[str]]:
             simulator,
             f"{timing.seconds:#.3g}",
             *judged,
-            *_details(comparison, timing, flops),
+            _share(comparison, timing, flops),
+            *_details(timing),
         ]
 
 
@@ -101,7 +127,14 @@ def _gpu_rows(row: Row, flops: float | None) -> Iterator[list[str]]:
             busy = f"{timing.busy:.0%} {_outcome(timing.busy > BUSY_TARGET)}"
             judged = [against(FEDFLOCK), against(AGAINST_LOOP), busy]
         milliseconds = f"{1000 * timing.seconds:.2f}"
-        yield [*names, simulator, milliseconds, *judged, *_details(row, timing, flops)]
+        yield [
+            *names,
+            simulator,
+            milliseconds,
+            *judged,
+            _share(row, timing, flops),
+            *_details(timing),
+        ]
     for simulator, why in row.untimed.items():
         yield [*names, simulator, why, *[""] * (len(GPU_COLUMNS) - len(names) - 2)]
 
@@ -113,6 +146,41 @@ def gpu(rows: Sequence[Row], flops: dict[str, float]) -> str:
         f"{_table(GPU_COLUMNS, lines)}\n\nShare is a round's direct multiplications over the "
         f"device's matrix-multiply rate: {rates or 'not measured'}."
     )
+
+
+def _gossip_rows(comparison: Comparison, data: str) -> Iterator[list[str]]:
+    for simulator, timing in comparison.timings.items():
+        judged = ["", ""]
+        if verdict := comparison.verdicts.get(simulator):
+            judged = [f"{verdict.speed_up:.0f}x", _goal(verdict.speed_up, verdict.target)]
+        yield [
+            comparison.workload,
+            data,
+            simulator,
+            f"{1000 * timing.seconds:.3f}",
+            *judged,
+            f"{timing.messages:,.0f}",
+            *_details(timing),
+        ]
+
+
+def gossip(comparisons: Sequence[Comparison], data: str) -> str:
+    rows = [row for comparison in comparisons for row in _gossip_rows(comparison, data)]
+    return _table(GOSSIP_COLUMNS, rows)
+
+
+def _accuracy_rows(result: Accuracies) -> Iterator[list[str]]:
+    def cells(*pair: Outcome) -> list[str]:
+        return [f"{one.accuracy:.4f}" for one in pair] + [f"{one.messages:,.0f}" for one in pair]
+
+    for seed, gossipy, fedflock in zip(SEEDS, result.gossipy, result.fedflock, strict=True):
+        yield [result.experiment, str(seed), *cells(gossipy, fedflock), ""]
+    target = f"at most {TOLERANCE} below: {_outcome(result.met)}"
+    yield [result.experiment, "mean", *cells(mean(result.gossipy), mean(result.fedflock)), target]
+
+
+def accuracy(results: Sequence[Accuracies]) -> str:
+    return _table(ACCURACY_COLUMNS, [row for result in results for row in _accuracy_rows(result)])
 
 
 def scale(figures: Sequence[Figure]) -> str:

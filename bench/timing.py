@@ -19,6 +19,8 @@ class Timing:
     # time for which its least busy worker was busy.
     reported_seconds: float | None = None
     busy: float | None = None
+    # In gossip, the mean number sent in a round.
+    messages: float | None = None
 
     @property
     def learns(self) -> bool:

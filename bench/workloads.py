@@ -1,4 +1,4 @@
-"""What is timed: FedAvg with one epoch of plain SGD, on IID clients of images."""
+"""What is timed: FedAvg or `dsgd` with one epoch of plain SGD, on IID clients of images."""
 
 import math
 from dataclasses import dataclass, replace
@@ -34,6 +34,10 @@ class Workload:
     cohort: int
     batch: int
     lr: float = 0.05
+    # In place of FedAvg, the whole cohort is a ring: each node trains, then takes the mean of its
+    # own model and its two neighbours'.
+    ring: bool = False
+    left_out_peers: tuple[str, ...] = ()
     # Speed-ups over the fastest peer at fp32. Missing the first step fails the benchmark.
     first_step: float | None = None
     target: float = 2
@@ -169,7 +173,22 @@ OTHER = {
     ),
 }
 
-WORKLOADS = MAIN | OTHER
+DSGD = "dsgd"
+_ring = replace(MAIN["lenet"], ring=True, first_step=None)
+
+WORKLOADS = {
+    **MAIN,
+    **OTHER,
+    # On a CPU its target is set against the plain loop.
+    DSGD: replace(
+        _ring,
+        clients=100,
+        examples=600,
+        cohort=100,
+        target=3,
+        left_out_peers=("pfl", "vmap", "jax"),
+    ),
+}
 
 _on_gpu = {name: replace(workload, first_step=None, target=2) for name, workload in MAIN.items()}
 GPU = {
@@ -189,4 +208,6 @@ GPU = {
         batch=10,
     ),
     "vgg-14-4": replace(_on_gpu["vgg-14-4"], examples=100, loop_target=3),
+    # pfl has no gossip.
+    DSGD: replace(_ring, cohort=1000, target=2, left_out_peers=("pfl",)),
 }

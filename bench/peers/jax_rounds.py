@@ -87,6 +87,18 @@ def _scan_under_vmap(job: Job) -> Program:
     return compiled
 
 
+def _ring(job: Job) -> Program:
+    """Takes each node's weights, and returns for each the sum of its own and its neighbours'."""
+
+    def program(data: Data, flat: Array, rows: Array, seeds: Array) -> tuple[Array, Array]:
+        nodes = jax.vmap(partial(jax_model.unflatten, job))(flat)
+        weights, losses = jax.vmap(partial(_client, job, data))(nodes, (rows, seeds))
+        trained = jax.vmap(_flatten)(weights)
+        return trained + jnp.roll(trained, 1, 0) + jnp.roll(trained, -1, 0), losses
+
+    return program
+
+
 def _call_a_step(job: Job) -> Program:
     # Donated buffers are updated in place.
     step = jax.jit(partial(_step, job), donate_argnums=1)
@@ -116,14 +128,17 @@ def _on_device(job: Job, program: Program, data: Data) -> Round:
     def whole_round(data: Data, flat: Array, key: Array) -> tuple[Array, Array, Array]:
         key, for_cohort, for_rows, for_seeds = jax.random.split(key, 4)
         cohort = jax.random.permutation(for_cohort, workload.clients)[: workload.cohort]
+        cohort = jnp.arange(workload.cohort) if workload.ring else cohort
         rows = cohort[:, None] * workload.examples + jnp.arange(workload.examples)
         rows = jax.random.permutation(for_rows, rows, axis=1, independent=True)
         seeds = jax.random.bits(for_seeds, (workload.cohort, workload.steps))
         total, losses = program(data, flat, rows, seeds)
-        return total / workload.cohort, key, losses.mean()
+        return total / (3 if workload.ring else workload.cohort), key, losses.mean()
 
     compiled = jax.jit(whole_round)
     flat, key = jnp.asarray(job.starting_weights()), jax.random.key(1)
+    if workload.ring:
+        flat = jnp.tile(flat, (workload.cohort, 1))
 
     def train_round() -> float:
         nonlocal flat, key
@@ -152,7 +167,9 @@ def _start(job: Job, build: Callable[[Job], Program]) -> Round:
 def variants(job: Job) -> Variants:
     workload = job.workload
     builders = {"one call a step": _call_a_step}
-    if job.device:
+    if workload.ring:  # Only on a device, where one process has every node.
+        builders = {"scan under vmap": _ring}
+    elif job.device:
         builders = {"scan under vmap": _scan_under_vmap}
         if workload.cohort <= SMALL_COHORT:
             builders["scan"] = _scan

@@ -45,6 +45,8 @@ class Job:
     # The global weights, and each member's sum of its clients' weights.
     weights: Floats
     sums: Floats
+    # On a ring, each node's weights. Otherwise they are never touched, and take no memory.
+    nodes: Floats
 
     @classmethod
     def load(
@@ -52,7 +54,9 @@ class Job:
     ) -> Self:
         count = workload.parameter_count
         weights, sums = shared_floats(count), shared_floats(team.size, count)
-        return cls(workload, precision, device, team, train.parent, *_read(train), weights, sums)
+        nodes = shared_floats(workload.cohort, count)
+        x, y = _read(train)
+        return cls(workload, precision, device, team, train.parent, x, y, weights, sums, nodes)
 
     def starting_weights(self) -> Floats:
         """He-normal. A tensor's values are drawn alike, so a peer may lay it out as it likes."""

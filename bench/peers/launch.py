@@ -27,6 +27,8 @@ SETTINGS = {
 }
 # The first two would hold a BLAS to older kernels; the others make pfl join a cluster.
 UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PFL_WORKER_ADDRESSES", "TORCHELASTIC_RUN_ID")
+# gossipy takes minutes over an experiment, and may be left to run at a low priority.
+WHOLE_RUN_SECONDS = 7200
 
 
 def environment(device: str) -> dict[str, str]:
@@ -36,14 +38,28 @@ def environment(device: str) -> dict[str, str]:
     return env | ({"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {})
 
 
-def _run(module: str, scratch: Path, *arguments: str | Path) -> dict[str, Any]:
+def _run(
+    module: str, scratch: Path, *arguments: str | Path, seconds: float = process.TIMEOUT_SECONDS
+) -> dict[str, Any]:
     answer = scratch / "answer.json"
-    process.run([sys.executable, "-m", module, answer, *arguments], environment("cpu"))
+    process.run([sys.executable, "-m", module, answer, *arguments], environment("cpu"), seconds)
     return dict(json.loads(answer.read_text()))
 
 
 def measure(peer: str, workload: str, train: Path, precision: str, scratch: Path) -> Timing:
     return Timing(**_run("bench.peers.measure", scratch, PEERS[peer], workload, train, precision))
+
+
+def time_gossipy(experiment: object, warm_up: int, rounds: int, scratch: Path) -> Timing:
+    """Times so many rounds after those of the warm-up."""
+    arguments = ("time", json.dumps(experiment), str(warm_up), str(rounds))
+    return Timing(**_run("bench.peers.gossipy_runs", scratch, *arguments))
+
+
+def score_gossipy(experiment: object, scratch: Path) -> dict[str, Any]:
+    """The final `accuracy` of the whole experiment, and its `messages`."""
+    arguments = ("score", json.dumps(experiment))
+    return _run("bench.peers.gossipy_runs", scratch, *arguments, seconds=WHOLE_RUN_SECONDS)
 
 
 def matmul_rates(scratch: Path) -> dict[str, float]:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from bench.peers.job import Indices, Job, Round
 from bench.peers.team import Floats
+from bench.peers.torch_device import as_graph, shuffled_rows
 from bench.peers.torch_model import Model
 
 # Takes the global weights, rows by [client, example], and zeros to which it adds the trained
@@ -14,49 +15,20 @@ from bench.peers.torch_model import Model
 TrainClients = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
-def _captured(work: Callable[[], Tensor]) -> Callable[[], Tensor]:
-    """`work` as a CUDA graph. It is run first, as capture cannot wait for cuDNN's trials."""
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()  # type: ignore[no-untyped-call]
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        for _ in range(3):
-            work()
-    with torch.cuda.graph(graph, stream=stream):  # Waits for the device as it starts.
-        result = work()
-
-    def replay() -> Tensor:
-        graph.replay()
-        return result
-
-    return replay
-
-
 def _on_device(job: Job, model: Model, train: TrainClients, graph: bool) -> Round:
     """Nothing but the round's loss passes between host and device."""
     workload = job.workload
-    initial = model.put(job.starting_weights())
-    weights = initial.clone()
-
-    def shuffled(*shape: int) -> Tensor:
-        return torch.rand(shape, device=model.device).argsort()
+    weights = model.put(job.starting_weights())
 
     def whole_round() -> Tensor:
-        cohort = shuffled(workload.clients)[: workload.cohort]
-        rows = cohort[:, None] * workload.examples + shuffled(workload.cohort, workload.examples)
+        cohort = torch.rand(workload.clients, device=model.device).argsort()[: workload.cohort]
         total = torch.zeros_like(weights)
-        loss = train(weights, rows, total)
+        loss = train(weights, shuffled_rows(job, cohort), total)
         torch.div(total, workload.cohort, out=weights)
         return loss
 
-    # A rehearsal on the CPU has nothing to capture with.
-    run = _captured(whole_round) if graph and model.device == "cuda" else whole_round
-    weights.copy_(initial)
-
-    # A graph holds addresses only, so the default argument keeps its tensors alive.
-    def train_round(_: object = whole_round) -> float:
-        return run().item() / (workload.cohort * workload.steps)
-
-    return train_round
+    run = as_graph(whole_round, [weights]) if graph else whole_round
+    return lambda: run().item() / (workload.cohort * workload.steps)
 
 
 def fedavg(job: Job, model: Model, train: TrainClients, graph: bool = False) -> Round:

@@ -9,6 +9,7 @@ from bench.layers import GroupNorm
 from bench.peers.job import Job, Round, Variants
 from bench.peers.torch_fedavg import fedavg
 from bench.peers.torch_model import Model, layout_variants
+from bench.peers.torch_ring import dsgd
 
 # Fewer clients at a time may stay in the cache.
 CHUNKS = (32, 8)
@@ -17,21 +18,29 @@ CHUNKS = (32, 8)
 def _start(job: Job, model: Model, chunk: int, graph: bool = False) -> Round:
     losses = torch.func.vmap(model.loss, randomness="different")
 
-    def train(initial: Tensor, rows: Tensor, total: Tensor) -> Tensor:
-        totals = model.views(total)
+    def train_stack(values: list[Tensor], rows: Tensor) -> Tensor:
+        weights = [value.data.requires_grad_() for value in values]
         step_losses = []
-        for chunk_rows in rows.tensor_split(-(-len(rows) // chunk)):
-            values = model.views(initial, copies=len(chunk_rows))
-            weights = [value.data.requires_grad_() for value in values]
-            for step_rows in torch.split(chunk_rows, job.workload.batch, 1):
-                # The clients' weights are separate, so the sum's gradient is each client's own.
-                loss = losses(weights, *model.examples(step_rows)).sum()
-                gradients = torch.autograd.grad(loss, weights)
-                torch._foreach_add_(values, gradients, alpha=-job.workload.lr)
-                step_losses.append(loss.detach())
-            torch._foreach_add_(totals, [value.sum(0) for value in values])
+        for step_rows in torch.split(rows, job.workload.batch, 1):
+            # The clients' weights are separate, so the sum's gradient is each client's own.
+            loss = losses(weights, *model.examples(step_rows)).sum()
+            gradients = torch.autograd.grad(loss, weights)
+            torch._foreach_add_(values, gradients, alpha=-job.workload.lr)
+            step_losses.append(loss.detach())
         return torch.stack(step_losses).sum()
 
+    def train(initial: Tensor, rows: Tensor, total: Tensor) -> Tensor:
+        totals = model.views(total)
+        chunk_losses = []
+        for chunk_rows in rows.tensor_split(-(-len(rows) // chunk)):
+            values = model.views(initial, copies=len(chunk_rows))
+            chunk_losses.append(train_stack(values, chunk_rows))
+            torch._foreach_add_(totals, [value.sum(0) for value in values])
+        return torch.stack(chunk_losses).sum()
+
+    if job.workload.ring:  # Only on a device, where one process has every node.
+        nodes = model.views(model.put(job.starting_weights()), copies=job.workload.cohort)
+        return dsgd(job, nodes, partial(train_stack, nodes), graph)
     return fedavg(job, model, train, graph)
 
 
