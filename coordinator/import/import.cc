@@ -1,14 +1,15 @@
 #include "coordinator/import/import.h"
 
-#include <cmath>
 #include <numeric>
 #include <optional>
 
 #include "common/random.h"
+#include "coordinator/import/data_keys.h"
 #include "coordinator/import/datasets.h"
 #include "coordinator/import/partition.h"
 #include "coordinator/import/scaling.h"
 #include "coordinator/import/table_cache.h"
+#include "coordinator/import/test_sets.h"
 
 namespace fedflock {
 namespace {
@@ -17,33 +18,6 @@ struct Sources {
   Source train;
   std::optional<Source> test;
 };
-
-// The checks that need no file.
-absl::Status CheckKeys(const pb::Data& data) {
-  const bool named = !data.name().empty();
-  if (named == !data.train().empty()) {
-    return BadInput("data: expected either `name` or `train`, found ", named ? "both" : "neither");
-  }
-  const std::pair<std::string_view, bool> file_keys[] = {
-      {"test", !data.test().empty()},
-      {"train_labels", !data.train_labels().empty()},
-      {"test_labels", !data.test_labels().empty()},
-      {"label", !data.label().empty()},
-      {"client", !data.client().empty()}};
-  for (const auto& [key, given] : file_keys) {
-    if (named && given) {
-      return BadInput("data.", key, " applies only with `train`, and `name` brings its own files");
-    }
-  }
-  if (!data.test_labels().empty() && data.test().empty()) {
-    return BadInput("data.test_labels applies only with `test`, which is not given");
-  }
-  if (data.test_fraction() > 0 && (named || !data.test().empty())) {
-    return BadInput("data.test_fraction applies only where there is no test set, and ",
-                    named ? data.name() + " has" : data.test() + " is", " one");
-  }
-  return absl::OkStatus();
-}
 
 absl::StatusOr<Sources> OpenSources(const pb::Data& data, const BlobStore& blobs) {
   DatasetFiles files{{data.train()}, {data.train_labels()}, {data.test()}, {data.test_labels()}};
@@ -103,32 +77,13 @@ std::vector<int32_t> AllRows(const Table& table) {
   return rows;
 }
 
-// Takes a random `fraction` of `rows` out and returns it. Both parts keep their order.
-absl::StatusOr<std::vector<int32_t>> HoldOut(double fraction, int64_t seed,
-                                             std::vector<int32_t>& rows) {
-  int64_t unseen = std::ssize(rows);
-  const int64_t wanted = std::llround(fraction * unseen);
-  if (wanted < 1 || wanted >= unseen) {
-    return BadInput("expected data.test_fraction to leave rows for both sets, found that ",
-                    fraction, " holds out ", wanted, " of ", unseen);
-  }
-  RandomStream random(seed, Purpose::kTestSplit);
-  std::vector<int32_t> held;
-  std::vector<int32_t> kept;
-  for (const int32_t row : rows) {
-    (random.Below(unseen--) < wanted - std::ssize(held) ? held : kept).push_back(row);
-  }
-  rows = std::move(kept);
-  return held;
-}
-
 absl::StatusOr<Ownership> AssignRows(const pb::Data& data, const CachedTable& train,
                                      absl::Span<const int32_t> rows, int64_t seed) {
   if (data.has_partition()) {
     return Prefixed("data.partition", Partition(data.partition(), train.table, rows, seed));
   }
   if (!train.clients.empty()) {
-    return AssignByIds(std::ranges::max(train.clients) + 1, train.clients, rows);
+    return AssignByIds(std::ssize(train.client_ids), train.clients, rows);
   }
   return BadInput(
       "expected client ids or data.partition, found neither. Add `partition: {kind: iid, clients: "
@@ -142,10 +97,19 @@ absl::StatusOr<StoreIndex> IndexTrainingTable(const pb::Data& data, const Cached
   StoreIndex index;
   ASSIGN_OR_RETURN(index.example_shape, ExampleShape(data, train.table));
   std::vector<int32_t> rows = AllRows(train.table);
-  if (data.test_fraction() > 0) {
+  const bool holds_out = data.test_fraction() > 0;
+  const bool from_each_client = holds_out && LocalTestOf(data) == pb::Data::own;
+  if (holds_out && !from_each_client) {
     ASSIGN_OR_RETURN(index.test_rows, HoldOut(data.test_fraction(), seed, rows));
   }
-  ASSIGN_OR_RETURN(const Ownership ownership, AssignRows(data, train, rows, seed));
+  ASSIGN_OR_RETURN(Ownership ownership, AssignRows(data, train, rows, seed));
+  if (from_each_client) {
+    ASSIGN_OR_RETURN(const Ownership held,
+                     HoldOutOfEachClient(data.test_fraction(), seed, ownership));
+    GroupRows(held, index.local_test_offsets, index.local_test_rows);
+    index.test_rows = OwnedRows(held);
+    rows = OwnedRows(ownership);
+  }
   GroupRows(ownership, index.client_offsets, index.client_rows);
   const double divisor = data.has_divide_by() ? data.divide_by() : train.divisor;
   RETURN_IF_ERROR(Prefixed("data.divide_by", DivideFeatures(train.table.features, divisor, index)));
@@ -153,13 +117,35 @@ absl::StatusOr<StoreIndex> IndexTrainingTable(const pb::Data& data, const Cached
   return index;
 }
 
+// Gives the clients their rows of a separate test table, where they are to have their own.
+absl::Status IndexOwnTests(const pb::Data& data, const CachedTable& train, const CachedTable& test,
+                           StoreIndex& index) {
+  const bool own = LocalTestOf(data) == pb::Data::own;
+  // Ratings by an unknown user could never be scored, so their ids are checked in any case.
+  if (!own && data.holds() != pb::Data::ratings) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Ownership ownership,
+                   data.has_partition() ? CutIntoBlocks(data.partition().blocks().clients(),
+                                                        index.test_rows, test.table.rows)
+                                        : FollowClientIds(train, test));
+  if (own) GroupRows(ownership, index.local_test_offsets, index.local_test_rows);
+  return absl::OkStatus();
+}
+
+void DealTestRows(int64_t seed, StoreIndex& index) {
+  RandomStream random(seed, Purpose::kLocalTest);
+  GroupRows(DealEvenly(std::ssize(index.client_offsets) - 1, index.test_rows,
+                       index.test_rows.back() + 1, random),
+            index.local_test_offsets, index.local_test_rows);
+}
+
 }  // namespace
 
 absl::StatusOr<ImportedData> ImportData(const pb::Data& data, int64_t seed,
                                         const BlobStore& blobs) {
-  RETURN_IF_ERROR(CheckKeys(data));
+  RETURN_IF_ERROR(CheckDataKeys(data));
   ASSIGN_OR_RETURN(const Sources sources, OpenSources(data, blobs));
-  TableOptions options{data.label(), data.client()};
+  TableOptions options{
+      .label = data.label(), .client = data.client(), .ratings = data.holds() == pb::Data::ratings};
   ASSIGN_OR_RETURN(const CachedTable train, LoadTable(sources.train, options, blobs));
   ASSIGN_OR_RETURN(StoreIndex index,
                    Prefixed(sources.train.path().string(), IndexTrainingTable(data, train, seed)));
@@ -168,16 +154,21 @@ absl::StatusOr<ImportedData> ImportData(const pb::Data& data, int64_t seed,
   imported.ref.set_train(train.hash);
   if (sources.test) {
     options.training = train.columns;
+    options.training_items = train.item_ids;
+    options.test_clients = LocalTestOf(data) == pb::Data::own && !data.has_partition();
     ASSIGN_OR_RETURN(const CachedTable test, LoadTable(*sources.test, options, blobs));
     RETURN_IF_ERROR(Prefixed(sources.test->path().string(),
                              CheckTestSet(data, train, test, index.example_shape)));
     index.test_rows = AllRows(test.table);
+    RETURN_IF_ERROR(
+        Prefixed(sources.test->path().string(), IndexOwnTests(data, train, test, index)));
     imported.ref.set_test(test.hash);
     imported.test_source = sources.test->labels_path();
   } else if (!index.test_rows.empty()) {
     imported.ref.set_test(train.hash);
     imported.test_source = imported.train_source;
   }
+  if (LocalTestOf(data) == pb::Data::iid) DealTestRows(seed, index);
   ASSIGN_OR_RETURN(*imported.ref.mutable_index(), PutIndex(index, blobs));
   return imported;
 }

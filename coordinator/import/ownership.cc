@@ -37,6 +37,14 @@ Ownership AssignByIds(int64_t clients, absl::Span<const int32_t> ids,
   return ownership;
 }
 
+std::vector<int32_t> OwnedRows(const Ownership& ownership) {
+  std::vector<int32_t> rows;
+  for (int32_t row = 0; row < std::ssize(ownership.owners); ++row) {
+    if (ownership.owners[row] != Ownership::kNobody) rows.push_back(row);
+  }
+  return rows;
+}
+
 void GroupRows(const Ownership& ownership, std::vector<int64_t>& offsets,
                std::vector<int32_t>& rows) {
   // A counting sort. Each offset starts at its client's end and is filled backwards to the start.

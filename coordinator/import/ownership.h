@@ -28,6 +28,9 @@ Ownership CutIntoBlocks(int64_t clients, absl::Span<const int32_t> rows, int64_t
 Ownership AssignByIds(int64_t clients, absl::Span<const int32_t> ids,
                       absl::Span<const int32_t> rows);
 
+// The rows that have an owner, in ascending order.
+std::vector<int32_t> OwnedRows(const Ownership& ownership);
+
 // Lists each client's rows, in the form of `StoreIndex::client_offsets` and `client_rows`.
 void GroupRows(const Ownership& ownership, std::vector<int64_t>& offsets,
                std::vector<int32_t>& rows);

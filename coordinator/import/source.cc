@@ -6,6 +6,7 @@
 #include "coordinator/import/formats/idx.h"
 #include "coordinator/import/formats/npy.h"
 #include "coordinator/import/formats/npz.h"
+#include "coordinator/import/formats/ratings.h"
 
 namespace fedflock {
 namespace {
@@ -83,6 +84,9 @@ std::string Source::Fingerprint() const {
 
 absl::StatusOr<Examples> Source::Read(const TableOptions& options) const {
   const std::string name = path();
+  if (options.ratings && format_ != Format::kCsv) {
+    return BadInput(name, ": expected a table of text for `holds: ratings`, found arrays");
+  }
   std::string storage;
   ASSIGN_OR_RETURN(const std::string_view contents,
                    Prefixed(name, VerifiedContents(mapped_file_.bytes(), file_.sha256, storage)));
@@ -92,7 +96,8 @@ absl::StatusOr<Examples> Source::Read(const TableOptions& options) const {
     case Format::kIdx:
       return ReadIdx(contents);
     case Format::kCsv:
-      return Prefixed(name, ReadCsv(contents, options));
+      return Prefixed(
+          name, options.ratings ? ReadRatings(contents, options) : ReadCsv(contents, options));
   }
   return absl::InternalError("unknown format");
 }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "common/data/blob_store.h"
 #include "common/data/store.h"
@@ -13,10 +14,12 @@ namespace fedflock {
 // A source's examples as a mapped blob.
 struct CachedTable {
   std::string hash;
-  // These three are as in `Examples`.
+  // These five are as in `Examples`.
   int64_t divisor = 1;
   Columns columns;
   absl::Span<const int32_t> clients;
+  std::vector<std::string> client_ids;
+  std::vector<std::string> item_ids;
   Table table;
   // Owns the memory of `clients` and `table`.
   MappedFile blob;

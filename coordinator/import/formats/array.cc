@@ -1,10 +1,15 @@
 #include "coordinator/import/formats/array.h"
 
+#include <arrow/result.h>
+#include <arrow/util/utf8.h>
+
 #include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
 #include <string>
+
+#include "absl/strings/str_format.h"
 
 namespace fedflock {
 namespace {
@@ -89,6 +94,19 @@ std::vector<std::string> SortableStrings(const RawArray& array) {
   return strings;
 }
 
+// One string of `array` without its padding, in UTF-8 where it has code points.
+std::string StringAt(const RawArray& array, int64_t row) {
+  std::string text(array.bytes.substr(row * array.item_bytes, array.item_bytes));
+  if (array.kind == 'U') {
+    std::wstring wide(array.item_bytes / sizeof(char32_t), 0);
+    for (int64_t place = 0; place < std::ssize(wide); ++place) {
+      wide[place] = Load<char32_t>(array, row * std::ssize(wide) + place);
+    }
+    text = arrow::util::WideStringToUTF8(wide).ValueOr(text);
+  }
+  return text.substr(0, text.find_last_not_of('\0') + 1);
+}
+
 }  // namespace
 
 absl::Status CheckArray(const RawArray& array) {
@@ -120,15 +138,19 @@ absl::StatusOr<std::vector<float>> TargetsFrom(const RawArray& y, int64_t rows) 
   return Numbers<float>(y);
 }
 
-absl::StatusOr<std::vector<int32_t>> ClientsFrom(const RawArray& ids, int64_t rows) {
+absl::StatusOr<IdColumn> ClientsFrom(const RawArray& ids, int64_t rows) {
   if (ids.shape[0] != rows || ElementCount(ids.shape) != rows) {
     return BadInput("expected the shape [", rows, "], an id for each example, found ",
                     ShapeText(ids.shape));
   }
-  if (ids.kind == 'S' || ids.kind == 'U') return NumberClients(SortableStrings(ids));
+  if (ids.kind == 'S' || ids.kind == 'U') {
+    return WithIds(NumberClients(SortableStrings(ids)),
+                   [&](int64_t row) { return StringAt(ids, row); });
+  }
   // A double would merge neighbouring 64-bit ids.
   ASSIGN_OR_RETURN(const auto numbers, Numbers<long double>(ids));
-  return NumberClients(numbers);
+  return WithIds(NumberClients(numbers),
+                 [&](int64_t row) { return absl::StrFormat("%.20g", numbers[row]); });
 }
 
 }  // namespace fedflock

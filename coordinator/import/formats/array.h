@@ -30,6 +30,6 @@ absl::Status CheckArray(const RawArray& array);
 absl::StatusOr<Examples> FeaturesFrom(const RawArray& x);
 absl::StatusOr<std::vector<float>> TargetsFrom(const RawArray& y, int64_t rows);
 // Numbers sort by value, and strings by code point.
-absl::StatusOr<std::vector<int32_t>> ClientsFrom(const RawArray& ids, int64_t rows);
+absl::StatusOr<IdColumn> ClientsFrom(const RawArray& ids, int64_t rows);
 
 }  // namespace fedflock

@@ -13,34 +13,6 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-bool HasHeader(const Names& names) { return !names.back().empty(); }
-
-absl::StatusOr<int64_t> FindColumn(const Names& names, bool has_index, std::string_view key) {
-  const std::string name = ColumnName(key);
-  const std::optional<int64_t> numbered = ColumnIndex(key, std::ssize(names));
-  const int64_t named = absl::c_find(names, name) - names.begin();
-  const int64_t matches = absl::c_count(names, name);
-  if (matches > 1) {
-    return BadInput("expected one column named ", Quoted(key), ", found ", matches);
-  }
-  if (matches == 1 && numbered && *numbered != named) {
-    return BadInput(Quoted(key), " is ambiguous: it is the name of column ", named,
-                    " and the index of `", names[*numbered], "`. Give a name that is not a number");
-  }
-  if (matches == 1) return named;
-  if (numbered && has_index && !key.starts_with('-')) {
-    return BadInput(Quoted(key), " is ambiguous: it may or may not count the unnamed first column.",
-                    " Give the column's name");
-  }
-  if (numbered) return *numbered;
-  if (int64_t number = 0; !HasHeader(names) || absl::SimpleAtoi(key, &number)) {
-    return BadInput("expected an index from 0 to ", names.size() - 1,
-                    HasHeader(names) ? " or a name" : ", as the table has no header", ", found ",
-                    Quoted(key));
-  }
-  return BadInput("no column is named ", Quoted(key), "; ", SuggestName(name, names));
-}
-
 absl::StatusOr<Columns> ChooseColumns(Names names, bool has_index, const TableOptions& options) {
   Columns columns{std::move(names)};
   if (!options.client.empty()) {
@@ -110,6 +82,34 @@ std::optional<int64_t> ColumnIndex(std::string_view key, int64_t count) {
   return index < 0 ? index + count : index;
 }
 
+bool HasHeader(const Names& names) { return !names.back().empty(); }
+
+absl::StatusOr<int64_t> FindColumn(const Names& names, bool has_index, std::string_view key) {
+  const std::string name = ColumnName(key);
+  const std::optional<int64_t> numbered = ColumnIndex(key, std::ssize(names));
+  const int64_t named = absl::c_find(names, name) - names.begin();
+  const int64_t matches = absl::c_count(names, name);
+  if (matches > 1) {
+    return BadInput("expected one column named ", Quoted(key), ", found ", matches);
+  }
+  if (matches == 1 && numbered && *numbered != named) {
+    return BadInput(Quoted(key), " is ambiguous: it is the name of column ", named,
+                    " and the index of `", names[*numbered], "`. Give a name that is not a number");
+  }
+  if (matches == 1) return named;
+  if (numbered && has_index && !key.starts_with('-')) {
+    return BadInput(Quoted(key), " is ambiguous: it may or may not count the unnamed first column.",
+                    " Give the column's name");
+  }
+  if (numbered) return *numbered;
+  if (int64_t number = 0; !HasHeader(names) || absl::SimpleAtoi(key, &number)) {
+    return BadInput("expected an index from 0 to ", names.size() - 1,
+                    HasHeader(names) ? " or a name" : ", as the table has no header", ", found ",
+                    Quoted(key));
+  }
+  return BadInput("no column is named ", Quoted(key), "; ", SuggestName(name, names));
+}
+
 absl::StatusOr<ColumnRoles> AssignColumns(Names names, bool has_index,
                                           const TableOptions& options) {
   ColumnRoles roles;
@@ -125,6 +125,9 @@ absl::StatusOr<ColumnRoles> AssignColumns(Names names, bool has_index,
   if (names.empty()) return BadInput("expected named columns, found only an index");
   ASSIGN_OR_RETURN(const auto places, MatchColumns(names, options.training));
   roles.columns = {std::move(names), places[options.training.label]};
+  if (options.test_clients && options.training.client >= 0) {
+    roles.columns.client = places[options.training.client];
+  }
   for (const int64_t column : FeatureColumns(options.training)) {
     roles.features.push_back(places[column]);
   }

@@ -17,6 +17,11 @@ struct TableOptions {
   std::string client;
   // For a test table, the columns of the training table, which it must match.
   Columns training;
+  // For a test table, whether its client ids are read too.
+  bool test_clients = false;
+  // Whether the rows are ratings, and for a test table of them, the training table's `item_ids`.
+  bool ratings = false;
+  std::vector<std::string> training_items;
 };
 
 // What each column of a table is for.
@@ -32,7 +37,12 @@ std::string ColumnName(std::string_view text);
 // The column that `key` numbers, if any. Negative numbers count from the end.
 std::optional<int64_t> ColumnIndex(std::string_view key, int64_t count);
 
-// `names` is as in `Columns`. `has_index` says that the file has an unnamed index before them.
+// In these three, `names` is as in `Columns`, and `has_index` says that the file has an unnamed
+// index before them.
+bool HasHeader(const std::vector<std::string>& names);
+// The column that `key` names or numbers.
+absl::StatusOr<int64_t> FindColumn(const std::vector<std::string>& names, bool has_index,
+                                   std::string_view key);
 absl::StatusOr<ColumnRoles> AssignColumns(std::vector<std::string> names, bool has_index,
                                           const TableOptions& options);
 

@@ -26,11 +26,7 @@ class TableBuilder {
       : layout_(std::move(layout)), roles_(std::move(roles)), numbers_(layout_.delimiter) {}
 
   absl::Status Add(const CsvRows& row) {
-    const int64_t width = std::ssize(layout_.names);
-    if (std::ssize(row.cells()) < width || row.width() > width) {
-      return BadInput("line ", row.line(), ": expected ", width, " columns, found ", row.width(),
-                      MayBeHeader() ? ". A title is skipped only above a header" : "");
-    }
+    RETURN_IF_ERROR(layout_.CheckWidth(row, /*first=*/y_.empty()));
     if (absl::c_any_of(row.cells(), IsTotal)) {
       return BadInput("line ", row.line(),
                       ": expected an example, found a row of totals. Remove it");
@@ -40,9 +36,11 @@ class TableBuilder {
     for (const int64_t column : roles_.features) RETURN_IF_ERROR(AddNumber(row, column, x_));
     RETURN_IF_ERROR(AddNumber(row, roles_.columns.label, y_));
     if (const int64_t client = roles_.columns.client; client >= 0) {
-      if (ids_.emplace_back(Cell(row, client)).empty()) {
-        return BadInput(Place(row, client), ": expected a client id, found an empty cell");
+      const std::string_view id = layout_.Cell(row, client);
+      if (id.empty()) {
+        return BadInput(layout_.Place(row, client), ": expected a client id, found an empty cell");
       }
+      ids_.Add(id);
     }
     return absl::OkStatus();
   }
@@ -53,7 +51,7 @@ class TableBuilder {
     Examples examples{.shape = {std::ssize(y_), std::ssize(roles_.features)},
                       .y = std::move(y_),
                       .columns = std::move(roles_.columns)};
-    ASSIGN_OR_RETURN(examples.clients, NumberTextClients(ids_));
+    ASSIGN_OR_RETURN(examples.clients, Prefixed("clients", std::move(ids_).Finish()));
     if (absl::c_all_of(x_, IsByte)) {
       examples.x = std::vector<uint8_t>(x_.begin(), x_.end());
     } else {
@@ -64,17 +62,7 @@ class TableBuilder {
 
  private:
   // Whether the row in hand is the first of a table in which no header was recognised.
-  bool MayBeHeader() const { return y_.empty() && layout_.names.back().empty(); }
-
-  std::string_view Cell(const CsvRows& row, int64_t column) const {
-    return row.cells()[layout_.index_columns + column];
-  }
-
-  std::string Place(const CsvRows& row, int64_t column) const {
-    const std::string& name = roles_.columns.names[column];
-    return absl::StrCat("line ", row.line(), ", column ",
-                        name.empty() ? absl::StrCat(column, " (from 0)") : "`" + name + "`");
-  }
+  bool MayBeHeader() const { return y_.empty() && !HasHeader(layout_.names); }
 
   // An index is dropped, so it must not be a feature that has lost its name.
   absl::Status CheckIndex(const CsvRows& row) const {
@@ -89,10 +77,10 @@ class TableBuilder {
   }
 
   absl::Status AddNumber(const CsvRows& row, int64_t column, std::vector<float>& values) {
-    const std::string_view cell = Cell(row, column);
+    const std::string_view cell = layout_.Cell(row, column);
     const absl::StatusOr<float> value = numbers_.Read(cell, row.line());
     if (!value.ok()) {
-      return BadInput(Place(row, column), ": ", value.status().message(),
+      return BadInput(layout_.Place(row, column), ": ", value.status().message(),
                       MayBeHeader() && !IsMissing(cell) && !CellValue(cell)
                           ? ". If this line is a header, give the label's name in data.label; if "
                             "it is a title, remove it"
@@ -107,7 +95,7 @@ class TableBuilder {
   NumberReader numbers_;
   std::vector<float> x_;
   std::vector<float> y_;
-  std::vector<std::string> ids_;
+  IdCollector ids_;
 };
 
 }  // namespace
@@ -115,14 +103,10 @@ class TableBuilder {
 absl::StatusOr<Examples> ReadCsv(std::string_view text, const TableOptions& options) {
   ASSIGN_OR_RETURN(const CsvLayout layout, FindCsvLayout(text, options));
   ASSIGN_OR_RETURN(ColumnRoles roles,
-                   AssignColumns({layout.names.begin() + layout.index_columns, layout.names.end()},
-                                 layout.index_columns > 0, options));
+                   AssignColumns(layout.DataNames(), layout.index_columns > 0, options));
   TableBuilder table(layout, std::move(roles));
-  for (CsvRows rows(text, layout.delimiter);;) {
-    ASSIGN_OR_RETURN(const bool found, rows.Next());
-    if (!found) return std::move(table).Finish();
-    if (rows.line() > layout.preamble_line) RETURN_IF_ERROR(table.Add(rows));
-  }
+  RETURN_IF_ERROR(layout.ForEachRow(text, [&](const CsvRows& row) { return table.Add(row); }));
+  return std::move(table).Finish();
 }
 
 }  // namespace fedflock

@@ -68,20 +68,36 @@ bool LooksNumeric(const std::string& cell) {
 
 bool IsWord(const std::string& cell) { return !LooksNumeric(cell) && !IsMissing(cell); }
 
-// The delimiter is the one that sets apart the most numbers, and then splits the most rows.
-absl::StatusOr<Sample> SampleWithBestDelimiter(std::string_view text) {
+// How well a delimiter suits its sample. The higher pair wins.
+using Score = std::pair<int64_t, int64_t>;
+
+// The numbers that it sets apart, and then the rows that it splits.
+Score ScoreForNumbers(const Sample& sample) {
+  Score score;
+  for (const Row& row : sample.rows) {
+    if (row.cells.size() < 2) continue;
+    score.first += absl::c_count_if(row.cells, IsNumber);
+    ++score.second;
+  }
+  return score;
+}
+
+// The rows that could be ratings. Spaces count half, because names and dates hold them too.
+Score ScoreForRatings(const Sample& sample) {
+  const int64_t rows = absl::c_count_if(sample.rows, [](const Row& row) {
+    return row.cells.size() >= 3 && absl::c_any_of(row.cells, IsNumber);
+  });
+  return {sample.delimiter == ' ' ? rows : 2 * rows, rows > 0 ? 0 : ScoreForNumbers(sample).first};
+}
+
+absl::StatusOr<Sample> SampleWithBestDelimiter(std::string_view text, bool ratings) {
   absl::StatusOr<Sample> best = TakeSample(text, ',');
-  std::pair<int64_t, int64_t> best_score;
+  Score best_score;
   // Commas follow semicolons and tabs so as to lose a tie, as in `1,5;2,5`.
-  for (const char delimiter : {'\t', ';', '|', ',', ' '}) {
+  for (const char delimiter : {CsvRows::kTwoColons, '\t', ';', '|', ',', ' '}) {
     absl::StatusOr<Sample> sample = TakeSample(text, delimiter);
     if (!sample.ok()) continue;
-    std::pair<int64_t, int64_t> score;
-    for (const Row& row : sample->rows) {
-      if (row.cells.size() < 2) continue;
-      score.first += absl::c_count_if(row.cells, IsNumber);
-      ++score.second;
-    }
+    const Score score = ratings ? ScoreForRatings(*sample) : ScoreForNumbers(*sample);
     if (score <= best_score) continue;
     best_score = score;
     best = std::move(sample);
@@ -167,13 +183,36 @@ CsvLayout WithHeader(const Row& header, CsvLayout layout) {
 
 }  // namespace
 
+absl::Status CsvLayout::ForEachRow(std::string_view text,
+                                   absl::FunctionRef<absl::Status(const CsvRows&)> visit) const {
+  for (CsvRows rows(text, delimiter);;) {
+    ASSIGN_OR_RETURN(const bool found, rows.Next());
+    if (!found) return absl::OkStatus();
+    if (rows.line() > preamble_line) RETURN_IF_ERROR(visit(rows));
+  }
+}
+
+absl::Status CsvLayout::CheckWidth(const CsvRows& row, bool first) const {
+  const int64_t width = std::ssize(names);
+  if (std::ssize(row.cells()) >= width && row.width() <= width) return absl::OkStatus();
+  return BadInput("line ", row.line(), ": expected ", width, " columns, found ", row.width(),
+                  first && !HasHeader(names) ? ". A title is skipped only above a header" : "");
+}
+
+std::string CsvLayout::Place(const CsvRows& row, int64_t column) const {
+  const std::string& name = names[index_columns + column];
+  return absl::StrCat("line ", row.line(), ", column ",
+                      name.empty() ? absl::StrCat(column, " (from 0)") : "`" + name + "`");
+}
+
 absl::StatusOr<CsvLayout> FindCsvLayout(std::string_view text, const TableOptions& options) {
-  ASSIGN_OR_RETURN(const Sample sample, SampleWithBestDelimiter(text));
+  ASSIGN_OR_RETURN(const Sample sample, SampleWithBestDelimiter(text, options.ratings));
   if (sample.rows.empty()) return BadInput("expected rows of numbers, found none");
   const size_t width = TableWidth(sample.rows);
   if (width < 2) {
-    return BadInput("expected features and a label, separated by commas, semicolons, tabs or ",
-                    "spaces, found one column");
+    return BadInput("expected ",
+                    options.ratings ? "a user, an item and a rating" : "features and a label",
+                    ", separated by commas, semicolons, tabs or spaces, found one column");
   }
   CsvLayout layout{sample.delimiter, std::vector<std::string>(width)};
   bool titled = false;

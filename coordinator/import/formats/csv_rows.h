@@ -14,10 +14,13 @@ class BlockParser;
 
 namespace fedflock {
 
-// Splits text into rows of cells. It takes one row at a time, because titles and bad rows differ in
-// width from the rest, and messages need the line.
+// Splits text into rows of cells. Titles and bad rows differ in width from the rest, and messages
+// need the line, so only runs of regular lines are parsed as a block, and the others one by one.
 class CsvRows {
  public:
+  // The delimiter that stands for `::`.
+  static constexpr char kTwoColons = '\x1f';
+
   // The delimiter ' ' stands for any run of spaces and tabs. `text` must outlive the object.
   CsvRows(std::string_view text, char delimiter);
   ~CsvRows();
@@ -34,12 +37,23 @@ class CsvRows {
 
  private:
   absl::Status AppendLine();
+  bool Parse(int32_t rows, int32_t columns);
+  bool ParseBlock();
   absl::Status ParseRow();
 
   std::string_view rest_;
   char delimiter_;
-  std::string row_;
+  // The lines that are being parsed.
+  std::string lines_;
   std::unique_ptr<arrow::csv::BlockParser> parser_;
+  // Their cells, row by row. A gap within a run of spaces is a null view.
+  std::vector<std::string_view> parsed_;
+  int32_t parsed_columns_ = 0;
+  size_t next_parsed_ = 0;
+  // The columns that the parser found in the last row that was not empty.
+  int32_t columns_ = 0;
+  // No block starts before this line, because one that held it was irregular.
+  int64_t next_block_line_ = 0;
   std::vector<std::string_view> cells_;
   int64_t width_ = 0;
   int64_t line_ = 0;

@@ -31,4 +31,12 @@ std::string Quoted(std::string_view text) {
                       text.size() > kMaxShown ? "...`" : "`");
 }
 
+IdColumn WithIds(std::vector<int32_t> numbers, absl::FunctionRef<std::string(int64_t)> id_at) {
+  std::vector<std::string> ids(numbers.empty() ? 0 : std::ranges::max(numbers) + 1);
+  for (int64_t row = 0; row < std::ssize(numbers); ++row) {
+    if (std::string& id = ids[numbers[row]]; id.empty()) id = Printable(id_at(row));
+  }
+  return {std::move(numbers), std::move(ids)};
+}
+
 }  // namespace fedflock

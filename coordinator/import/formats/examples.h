@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "common/shape.h"
 #include "common/status.h"
 
@@ -26,6 +27,14 @@ struct Columns {
   int64_t client = -1;
 };
 
+// A column of ids.
+struct IdColumn {
+  // For each row, the place of its id in `ids`.
+  std::vector<int32_t> numbers;
+  // The distinct ids in sorted order, as `Printable` text.
+  std::vector<std::string> ids;
+};
+
 // What every reader returns: the rows of one file, in its order. All values are finite.
 struct Examples {
   // Of `x`: the rows, then at least one more dimension.
@@ -33,8 +42,10 @@ struct Examples {
   std::variant<std::vector<uint8_t>, std::vector<float>> x;
   // The same number of targets for each row.
   std::vector<float> y;
-  // Each row's client, from `NumberClients`. Empty if the file names none.
-  std::vector<int32_t> clients;
+  // Empty if the file names none.
+  IdColumn clients;
+  // For ratings, the distinct ids of the items in the same form.
+  std::vector<std::string> item_ids;
   // The default of `divide_by`.
   int64_t divisor = 1;
   // Empty unless the file is a table.
@@ -62,5 +73,8 @@ std::vector<int32_t> NumberClients(const std::vector<Id>& ids) {
   for (const Id& id : ids) numbers.push_back(std::ranges::lower_bound(sorted, id) - sorted.begin());
   return numbers;
 }
+
+// Adds the ids to `numbers`, which come from `NumberClients`. `id_at` spells that of a row.
+IdColumn WithIds(std::vector<int32_t> numbers, absl::FunctionRef<std::string(int64_t)> id_at);
 
 }  // namespace fedflock

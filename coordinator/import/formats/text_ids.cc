@@ -1,6 +1,7 @@
 #include "coordinator/import/formats/text_ids.h"
 
 #include <cmath>
+#include <optional>
 #include <unordered_map>
 
 #include "absl/strings/numbers.h"
@@ -16,25 +17,75 @@ absl::StatusOr<std::vector<int32_t>> NumberNames(const std::vector<std::string>&
     const std::string_view first =
         spellings.emplace(ColumnName(absl::StripSuffix(id, ".")), id).first->second;
     if (first != id) {
-      return BadInput("the client ids ", Quoted(first), " and ", Quoted(id),
-                      " are ambiguous. Spell them alike if they are one client, and otherwise make "
+      return BadInput("the ids ", Quoted(first), " and ", Quoted(id),
+                      " are ambiguous. Spell them alike if they are the same, and otherwise make "
                       "them differ in more than case, spaces or a last point");
     }
   }
   return NumberClients(ids);
 }
 
+// A double merges integers from 2^53 on, so their digits tell those apart.
+using IdValue = std::pair<double, std::string_view>;
+
+std::optional<IdValue> ValueOf(std::string_view id) {
+  double value = 0;
+  if (!absl::SimpleAtod(id, &value) || !std::isfinite(value)) return std::nullopt;
+  return IdValue(value, std::abs(value) < 0x1p53 ? std::string_view() : id);
+}
+
+// Nothing unless all are numbers.
+std::optional<std::vector<IdValue>> ValuesOf(const std::vector<std::string>& ids) {
+  std::vector<IdValue> values;
+  for (const std::string& id : ids) {
+    const std::optional<IdValue> value = ValueOf(id);
+    if (!value) return std::nullopt;
+    values.push_back(*value);
+  }
+  return values;
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<int32_t>> NumberTextClients(const std::vector<std::string>& ids) {
-  // A double merges integers from 2^53 on, so their digits tell those apart.
-  std::vector<std::pair<double, std::string_view>> numbers;
-  for (const std::string& id : ids) {
-    double value = 0;
-    if (!absl::SimpleAtod(id, &value) || !std::isfinite(value)) return NumberNames(ids);
-    numbers.emplace_back(value, std::abs(value) < 0x1p53 ? std::string_view() : id);
+  if (const auto values = ValuesOf(ids)) return NumberClients(*values);
+  return NumberNames(ids);
+}
+
+bool IdCollector::Add(std::string_view id) {
+  const auto [entry, added] = spellings_.try_emplace(id, spellings_.size());
+  rows_.push_back(entry->second);
+  return added;
+}
+
+absl::StatusOr<IdColumn> IdCollector::Finish() && {
+  std::vector<std::string> spellings(spellings_.size());
+  for (const auto& [spelling, place] : spellings_) spellings[place] = spelling;
+  ASSIGN_OR_RETURN(std::vector<int32_t> numbers, NumberTextClients(spellings));
+  IdColumn distinct = WithIds(std::move(numbers), [&](int64_t place) { return spellings[place]; });
+  for (int32_t& number : rows_) number = distinct.numbers[number];
+  return IdColumn{std::move(rows_), std::move(distinct.ids)};
+}
+
+std::vector<int32_t> FindIds(const std::vector<std::string>& ids,
+                             const std::vector<std::string>& known) {
+  absl::flat_hash_map<std::string_view, int32_t> by_spelling;
+  absl::flat_hash_map<std::optional<IdValue>, int32_t> by_value;
+  const auto values = ValuesOf(known);
+  for (int32_t place = 0; place < std::ssize(known); ++place) {
+    by_spelling.emplace(known[place], place);
+    if (values) by_value.emplace((*values)[place], place);
   }
-  return NumberClients(numbers);
+  std::vector<int32_t> places;
+  for (const std::string& id : ids) {
+    if (const auto spelled = by_spelling.find(id); spelled != by_spelling.end()) {
+      places.push_back(spelled->second);
+    } else {
+      const auto valued = by_value.find(ValueOf(id));
+      places.push_back(valued == by_value.end() ? -1 : valued->second);
+    }
+  }
+  return places;
 }
 
 }  // namespace fedflock

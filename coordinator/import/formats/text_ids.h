@@ -2,14 +2,35 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "common/status.h"
+#include "coordinator/import/formats/examples.h"
 
 namespace fedflock {
 
 // `NumberClients` for ids that a table gives as text. They sort by value if all are numbers. Two
 // that look like spellings of one name are an error.
 absl::StatusOr<std::vector<int32_t>> NumberTextClients(const std::vector<std::string>& ids);
+
+// Collects a column of ids, and keeps each spelling once.
+class IdCollector {
+ public:
+  // Returns whether the spelling is new.
+  bool Add(std::string_view id);
+  // Numbers the ids as `NumberTextClients` does.
+  absl::StatusOr<IdColumn> Finish() &&;
+
+ private:
+  // Spellings are numbered in the order of their first rows.
+  absl::flat_hash_map<std::string, int32_t> spellings_;
+  std::vector<int32_t> rows_;
+};
+
+// The place in `known` of each of `ids`, or -1. If all of `known` are numbers, `7.0` matches `7`.
+std::vector<int32_t> FindIds(const std::vector<std::string>& ids,
+                             const std::vector<std::string>& known);
 
 }  // namespace fedflock

@@ -78,6 +78,22 @@ TEST(Csv, RefusesWhatItCouldMisread) {
   }
 }
 
+TEST(Csv, KeepsRowsAndLinesAcrossBlocks) {
+  constexpr int kRows = 20'000;
+  std::string text = "site,a,b\n";
+  std::vector<float> labels;
+  for (int row = 0; row < kRows; ++row) {
+    absl::StrAppend(&text, row % 7001 == 7000 ? "\"p\nq\"" : "\"r\"", ",1,", row,
+                    row == 11'000 ? ",\n" : "\r\n", row % 100 == 0 ? "\n" : "");
+    labels.push_back(row);
+  }
+  EXPECT_EQ(ReadCsv(text, {.client = "site"}).value().y, labels);
+  const std::string line = absl::StrCat("line ", std::ranges::count(text, '\n') + 1);
+  for (const char* bad_row : {"r,1,x\n", "r,1\n", "\"r,1,2\n"}) {
+    EXPECT_THAT(ReadCsv(text + bad_row, {.client = "site"}).status(), IsBadInput(line));
+  }
+}
+
 TEST(Csv, FindsTheLabelByNameOrIndex) {
   for (const char* label : {"my label", " MY Label", "0", "-3"}) {
     ExpectTheTable("My Label,a,b\n1,1.5,-2\n0,0.25,4\n", {.label = label});
@@ -95,7 +111,9 @@ TEST(Csv, FindsTheLabelByNameOrIndex) {
 }
 
 TEST(Csv, NumbersClientsInSortedOrder) {
-  const auto clients = [](const char* text) { return ReadCsv(text, {.client = "0"})->clients; };
+  const auto clients = [](const char* text) {
+    return ReadCsv(text, {.client = "0"})->clients.numbers;
+  };
   EXPECT_THAT(clients("10,1,0\n9,1,0\n10.0,1,0\n-1,1,0\n"), ElementsAre(2, 1, 2, 0));
   EXPECT_THAT(clients("y,0,1\nNew York,1,0\n10,1,0\n"), ElementsAre(2, 1, 0));
   EXPECT_THAT(clients("9007199254740993,1,0\n9007199254740992,1,0\n"), ElementsAre(1, 0));

@@ -1,7 +1,6 @@
 #include "coordinator/import/import.h"
 
 #include <gmock/gmock.h>
-#include <google/protobuf/text_format.h>
 
 #include <cmath>
 #include <cstdlib>
@@ -9,8 +8,8 @@
 #include "common/data/store.h"
 #include "coordinator/import/datasets.h"
 #include "coordinator/import/download.h"
+#include "tests/coordinator/import/import_fixture.h"
 #include "tests/coordinator/import/sample_files.h"
-#include "tests/temp_folder.h"
 
 namespace fedflock {
 namespace {
@@ -20,52 +19,8 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
 const fs::path kRealData = FEDFLOCK_SOURCE_DIR "/../shared/data";
-const std::string kOneClient = "partition { iid { clients: 1 } } ";
 const std::string kX = Npy<float>("<f4", "2, 3", {1, 2, 3, 4, 5, 6});
 const std::string kY = Npy<int64_t>("<i8", "2,", {1, 0});
-
-class ImportTest : public testing::Test {
- protected:
-  void Write(const std::string& name, std::string_view bytes) {
-    ASSERT_EQ(WriteFileAtomically(folder_ / name, bytes), absl::OkStatus());
-  }
-
-  // `keys` is a `Data` in protobuf's text format, with paths relative to the folder.
-  absl::StatusOr<ImportedData> Import(const std::string& keys, int64_t seed = 1) {
-    pb::Data data;
-    EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(keys, &data));
-    if (data.has_train()) data.set_train(folder_ / data.train());
-    if (data.has_test()) data.set_test(folder_ / data.test());
-    if (data.has_train_labels()) data.set_train_labels(folder_ / data.train_labels());
-    return ImportData(data, seed, blobs_);
-  }
-
-  Store Open(const std::string& keys, int64_t seed = 1) {
-    return Store::Open(Import(keys, seed).value().ref, blobs_).value();
-  }
-
-  Store OpenFile(std::string_view bytes, const std::string& keys = kOneClient) {
-    Write("file", bytes);
-    return Open("train: 'file' " + keys);
-  }
-
-  std::string Error(const std::string& keys) {
-    const absl::Status status = Import(keys).status();
-    EXPECT_EQ(status.code(), absl::StatusCode::kInvalidArgument) << status;
-    return std::string(status.message());
-  }
-
-  std::string FileError(std::string_view bytes, const std::string& keys = kOneClient) {
-    Write("file", bytes);
-    const std::string message = Error("train: 'file' " + keys);
-    EXPECT_THAT(message, HasSubstr(folder_.string()));
-    return message;
-  }
-
-  TempFolder temp_;
-  const fs::path folder_ = temp_.path();
-  BlobStore blobs_ = BlobStore::Open(folder_ / "cache").value();
-};
 
 TEST_F(ImportTest, EqualExamplesGiveOneBlobInAnyEncoding) {
   const auto with = [](const std::string& x) { return Npz({{"x", x}, {"y", kY}}); };
