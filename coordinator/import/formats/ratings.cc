@@ -1,5 +1,9 @@
 #include "coordinator/import/formats/ratings.h"
 
+#include <cmath>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
 #include "coordinator/import/formats/csv_cells.h"
 #include "coordinator/import/formats/csv_layout.h"
 #include "coordinator/import/formats/csv_rows.h"
@@ -11,6 +15,25 @@ namespace {
 
 // An item's number is stored as a float32, which holds this many exactly.
 constexpr int64_t kMaxItems = 1 << 24;
+
+// Among numbers, `#REF!` or `1.200` would silently add an id or merge two. A plain code may stand
+// there, as an ISBN that ends in X does.
+bool IsSpoiledNumber(const std::string& id) {
+  if (const auto value = CellValue(id)) return std::fmod(*value, 1) != 0;
+  return !absl::c_all_of(id, [](char c) { return absl::ascii_isalnum(c) || c == '-' || c == '_'; });
+}
+
+absl::StatusOr<IdColumn> FinishIds(IdCollector collector) {
+  ASSIGN_OR_RETURN(IdColumn column, std::move(collector).Finish());
+  const int64_t numbers =
+      absl::c_count_if(column.ids, [](const auto& id) { return CellValue(id).has_value(); });
+  const auto spoiled = absl::c_find_if(column.ids, IsSpoiledNumber);
+  if (10 * numbers < 9 * std::ssize(column.ids) || spoiled == column.ids.end()) return column;
+  const auto row = absl::c_find(column.numbers, spoiled - column.ids.begin());
+  return BadInput("row ", row - column.numbers.begin(),
+                  " (from 0): expected a whole number with no ",
+                  "thousands separators, as most ids are numbers, found `", *spoiled, "`");
+}
 
 // Each row's item number. Those of `known` keep theirs, and the others follow in sorted order.
 absl::StatusOr<std::vector<float>> NumberItems(const IdColumn& items,
@@ -50,8 +73,8 @@ class RatingsBuilder {
     Examples examples{.shape = {std::ssize(ratings_), 1},
                       .y = std::move(ratings_),
                       .columns = {layout_.DataNames(), columns_.rating, columns_.user}};
-    ASSIGN_OR_RETURN(examples.clients, Prefixed("users", std::move(users_).Finish()));
-    ASSIGN_OR_RETURN(IdColumn items, Prefixed("items", std::move(items_).Finish()));
+    ASSIGN_OR_RETURN(examples.clients, Prefixed("users", FinishIds(std::move(users_))));
+    ASSIGN_OR_RETURN(IdColumn items, Prefixed("items", FinishIds(std::move(items_))));
     ASSIGN_OR_RETURN(examples.x, NumberItems(items, training_items));
     examples.item_ids = std::move(items.ids);
     return examples;

@@ -64,6 +64,7 @@ TEST_F(Ratings, RefuseWhatCouldBeMisread) {
       {"1,2,3\nNaN,2,3\n", "line 2, column 0 (from 0): expected the id of a user"},
       {"1::2::3\n1::3::good\n", "line 2, column 2 (from 0): expected a number, found `good`"},
       {"1,2,3,9\n1,3,4,9\n1,4,5", "line 3: expected 4 columns, found 3"},
+      {"1,1,3\n1,1.000,3\n1,1.250,3\n", "items: row 2 (from 0): expected a whole number"},
       {"1,Alien,3\n2,alien,3\n", "items: the ids `Alien` and `alien` are ambiguous"}};
   for (const auto& [text, message] : cases) {
     EXPECT_THAT(FileError(text, kUntested), HasSubstr(message));
@@ -72,6 +73,15 @@ TEST_F(Ratings, RefuseWhatCouldBeMisread) {
   const std::string npz = Npz({{"x", values}, {"y", values}});
   OpenFile(npz);
   EXPECT_THAT(FileError(npz, kUntested), HasSubstr("expected a table of text"));
+}
+
+TEST_F(Ratings, NumericIdsMayHaveACodeAmongThemButNoSpoiledCell) {
+  std::string text;
+  for (int user = 1; user < 10; ++user) absl::StrAppend(&text, user, ",7,3\n");
+  EXPECT_EQ(OpenFile(text + "12X,7,3\n", kUntested).clients(), 10);
+  for (const std::string id : {"#REF!", "inf"}) {
+    EXPECT_THAT(FileError(text + id + ",7,3\n", kUntested), HasSubstr("found `" + id));
+  }
 }
 
 TEST_F(Ratings, RefuseKeysThatDoNotApply) {
