@@ -16,6 +16,16 @@ enum class Purpose : uint8_t {
   kCohort = 4,
   kShuffle = 5,
   kDropout = 6,
+  kTopology = 7,
+  kTimeout = 8,
+  kFiringOrder = 9,
+  kNodeEvents = 10,
+  kOnline = 11,
+  kChurn = 12,
+  kSample = 13,
+  kScoredNodes = 14,
+  kLocalTest = 15,
+  kNodeWeights = 16,
 };
 
 // A counter-based generator: draw n is a hash of the key and n, so a stream depends on nothing but

@@ -31,7 +31,19 @@ CoordinatorMetrics::CoordinatorMetrics()
                    .Name("fedflock_workers")
                    .Help("Workers attached.")
                    .Register(*registry_)
-                   .Add({})) {}
+                   .Add({})),
+      messages_sent_(AddCounter(*registry_, "fedflock_gossip_messages_sent_total",
+                                "Simulated messages sent.")),
+      messages_lost_(AddCounter(*registry_, "fedflock_gossip_messages_lost_total",
+                                "Simulated messages dropped, or sent to an offline node.")),
+      bytes_sent_(AddCounter(*registry_, "fedflock_gossip_bytes_sent_total",
+                             "Bytes of the messages sent.")),
+      bytes_lost_(AddCounter(*registry_, "fedflock_gossip_bytes_lost_total",
+                             "Bytes of the messages lost.")),
+      evaluation_(prometheus::BuildGauge()
+                      .Name("fedflock_evaluation")
+                      .Help("The figures of the latest run's latest evaluation.")
+                      .Register(*registry_)) {}
 
 void CoordinatorMetrics::RecordRound(const pb::RoundMetrics& round) {
   rounds_.Increment();
@@ -39,6 +51,22 @@ void CoordinatorMetrics::RecordRound(const pb::RoundMetrics& round) {
   diverged_clients_.Increment(round.diverged_clients_size());
   examples_.Increment(static_cast<double>(round.examples()));
   round_seconds_.Observe(round.seconds());
+  messages_sent_.Increment(static_cast<double>(round.traffic().messages_sent()));
+  messages_lost_.Increment(static_cast<double>(round.traffic().messages_lost()));
+  bytes_sent_.Increment(static_cast<double>(round.traffic().bytes_sent()));
+  bytes_lost_.Increment(static_cast<double>(round.traffic().bytes_lost()));
+  const absl::MutexLock lock(mutex_);
+  for (const pb::RoundMetrics::Figure& figure : round.figures()) {
+    prometheus::Gauge*& gauge = figures_[figure.name()];
+    if (gauge == nullptr) gauge = &evaluation_.Add({{"figure", figure.name()}});
+    gauge->Set(figure.value());
+  }
+}
+
+void CoordinatorMetrics::ClearFigures() {
+  const absl::MutexLock lock(mutex_);
+  for (const auto& [name, gauge] : figures_) evaluation_.Remove(gauge);
+  figures_.clear();
 }
 
 }  // namespace fedflock

@@ -5,8 +5,11 @@
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
 
+#include <map>
 #include <memory>
+#include <string>
 
+#include "absl/synchronization/mutex.h"
 #include "proto/messages.pb.h"
 
 namespace fedflock {
@@ -17,6 +20,8 @@ class CoordinatorMetrics {
   CoordinatorMetrics();
 
   void RecordRound(const pb::RoundMetrics& round);
+  // Removes the last run's evaluation.
+  void ClearFigures();
   void SetWorkers(size_t count) { workers_.Set(static_cast<double>(count)); }
 
   const std::shared_ptr<prometheus::Registry>& registry() const { return registry_; }
@@ -29,6 +34,13 @@ class CoordinatorMetrics {
   prometheus::Counter& examples_;
   prometheus::Histogram& round_seconds_;
   prometheus::Gauge& workers_;
+  prometheus::Counter& messages_sent_;
+  prometheus::Counter& messages_lost_;
+  prometheus::Counter& bytes_sent_;
+  prometheus::Counter& bytes_lost_;
+  prometheus::Family<prometheus::Gauge>& evaluation_;
+  absl::Mutex mutex_;
+  std::map<std::string, prometheus::Gauge*> figures_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace fedflock

@@ -5,8 +5,11 @@
 
 #include "common/experiment/schema.h"
 #include "common/model/graph.h"
+#include "common/model/learners.h"
 #include "common/model/sequential.h"
 #include "common/model/zoo.h"
+#include "common/protocol.h"
+#include "coordinator/gossip_plan.h"
 
 namespace fedflock {
 namespace {
@@ -45,10 +48,6 @@ absl::StatusOr<int64_t> OutputsOf(const Store& store, pb::Model::Loss loss,
 }
 
 absl::StatusOr<pb::ModelGraph> BuildModel(pb::Model& model, const Store& store, int64_t outputs) {
-  if (model.has_name() == !model.layers().empty()) {
-    return BadInput("model: expected either `name` or `layers`, found ",
-                    model.has_name() ? "both" : "neither");
-  }
   const Shape input(store.example_shape().begin(), store.example_shape().end());
   if (model.has_name()) CompleteZooModel(outputs, *model.mutable_name());
   auto graph = model.has_name() ? BuildZooModel(model.name(), input)
@@ -118,28 +117,55 @@ absl::Status CheckBatchNorm(const pb::ModelGraph& model, const pb::Client& clien
   return absl::OkStatus();
 }
 
-absl::Status CompleteCohort(pb::Federated& federated, int64_t clients) {
+absl::Status CompleteCohort(pb::Experiment& experiment, int64_t clients) {
+  pb::Federated& federated = *experiment.mutable_federated();
   if (!federated.has_clients_per_round()) {
     federated.set_clients_per_round(clients < kDefaultCohort ? kWord : kDefaultCohort);
   }
-  const int64_t cohort =
-      federated.clients_per_round() == kWord ? clients : federated.clients_per_round();
+  const int64_t cohort = CohortSize(experiment, clients);
   if (cohort <= std::min(clients, kMaxCohort)) return absl::OkStatus();
   return BadInput("federated.clients_per_round: expected at most ", std::min(clients, kMaxCohort),
                   cohort > clients ? ", the number of clients" : "", ", found ", cohort);
 }
 
-}  // namespace
-
-absl::StatusOr<pb::ModelGraph> PlanRun(pb::Experiment& experiment, const Store& store,
-                                       const LabelSources& sources) {
+absl::StatusOr<pb::ModelGraph> PlanNetwork(pb::Experiment& experiment, const Store& store,
+                                           const LabelSources& sources) {
   const pb::Model::Loss loss = experiment.model().loss();
   ASSIGN_OR_RETURN(const int64_t outputs, OutputsOf(store, loss, sources));
   ASSIGN_OR_RETURN(pb::ModelGraph model, BuildModel(*experiment.mutable_model(), store, outputs));
   if (ParameterCount(model) == 0) return BadInput("model: expected some parameters, found none");
   RETURN_IF_ERROR(CheckOutputs(model, loss, store, sources));
   RETURN_IF_ERROR(CheckBatchNorm(model, experiment.client(), store));
-  RETURN_IF_ERROR(CompleteCohort(*experiment.mutable_federated(), store.clients()));
+  return model;
+}
+
+absl::StatusOr<pb::ModelGraph> PlanModel(pb::Experiment& experiment, const Store& store,
+                                         const LabelSources& sources) {
+  const pb::Model& model = experiment.model();
+  if (model.has_name() == !model.layers().empty()) {
+    return BadInput("model: expected either `name` or `layers`, found ",
+                    model.has_name() ? "both" : "neither");
+  }
+  const bool ratings = experiment.data().holds() == pb::Data::ratings;
+  if (ratings != model.name().has_matrix_factorisation()) {
+    return BadInput(
+        "model: expected `matrix_factorisation` and `data.holds: ratings` together, found only "
+        "the ",
+        ratings ? "latter" : "former");
+  }
+  if (!IsSmallLearner(model)) return PlanNetwork(experiment, store, sources);
+  const std::string key = absl::StrCat("model.name: `", ChosenKind(model.name())->name(), "`");
+  if (!experiment.has_gossip()) return BadInput(key, ": expected a `gossip` section, found none");
+  return Prefixed(key, BuildSmallLearner(model.name(), store));
+}
+
+}  // namespace
+
+absl::StatusOr<pb::ModelGraph> PlanRun(pb::Experiment& experiment, const Store& store,
+                                       const LabelSources& sources) {
+  ASSIGN_OR_RETURN(pb::ModelGraph model, PlanModel(experiment, store, sources));
+  RETURN_IF_ERROR(experiment.has_gossip() ? PlanGossip(experiment, model, store.clients())
+                                          : CompleteCohort(experiment, store.clients()));
   return model;
 }
 

@@ -16,7 +16,7 @@ struct LabelSources {
 };
 
 // Fills in the defaults of `experiment` that depend on the data, builds its model, and checks that
-// the model, the loss and the cohort fit the data.
+// the model, the loss and the cohort or the graph fit the data.
 absl::StatusOr<pb::ModelGraph> PlanRun(pb::Experiment& experiment, const Store& store,
                                        const LabelSources& sources = {});
 

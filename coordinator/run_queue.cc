@@ -3,8 +3,8 @@
 #include "absl/cleanup/cleanup.h"
 #include "common/data/store.h"
 #include "common/experiment/experiment.h"
-#include "coordinator/federated_run.h"
 #include "coordinator/plan.h"
+#include "coordinator/run_driver.h"
 #include "coordinator/run_group.h"
 
 namespace fedflock {
@@ -47,7 +47,8 @@ absl::Status RunQueue::Run(pb::Submission submission, const Submitter& submitter
   RETURN_IF_ERROR(WaitUntil(find_workers, "waiting for a worker: none is attached", submitter));
 
   RunGroup group(run, std::move(workers), pool_, submitter.cancelled);
-  return DriveFederatedRun(submission, model, store, group, [&](const pb::RunEvent& event) {
+  return DriveRun({submission, model, store, group}, [&](const pb::RunEvent& event) {
+    if (event.has_started()) metrics_.ClearFigures();
     if (event.has_round()) metrics_.RecordRound(event.round());
     submitter.emit(event);
   });

@@ -1,13 +1,13 @@
 fedflock_library(fedflock_worker
-  FOLDERS . collective device engine engine/native engine/torch federated flat
-  LINKS fedflock_model fedflock_rpc torch::torch DNNL::dnnl hwy::hwy absl::crc32c)
+  FOLDERS . collective device engine engine/learners engine/native engine/torch federated flat gossip
+  LINKS fedflock_model fedflock_rpc torch::torch DNNL::dnnl hwy::hwy hwy::hwy_contrib absl::crc32c)
 
 # Kernels are built for AVX-512, AVX2 and the baseline (NEON on Arm), and chosen at run time.
 target_compile_definitions(fedflock_worker PUBLIC
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES|HWY_EMU128|HWY_SCALAR))")
 target_compile_options(fedflock_worker PRIVATE -fopenmp-simd)
 set(vectorize -O3 -fno-math-errno -fno-trapping-math)
-file(GLOB native_kernels CONFIGURE_DEPENDS engine/native/*.cc)
+file(GLOB native_kernels CONFIGURE_DEPENDS engine/learners/*.cc engine/native/*.cc gossip/scores.cc gossip/learner_merges.cc)
 set_source_files_properties(${native_kernels} PROPERTIES COMPILE_OPTIONS "${vectorize}")
 # Without fused multiply-adds, the server step gives the same bits on every CPU.
 set_source_files_properties(flat/kernels.cc flat/optimizer.cc PROPERTIES COMPILE_OPTIONS

@@ -6,23 +6,31 @@
 #include "common/model/weights.h"
 #include "worker/cuda/cuda.h"
 #include "worker/federated/federated_worker.h"
+#include "worker/gossip/gossip_worker.h"
 
 namespace fedflock {
 namespace {
 
-class FederatedRun final : public ActiveRun {
+class Run final : public ActiveRun {
  public:
-  FederatedRun(pb::Command::Start start, Store store, std::shared_ptr<RunControl> control)
+  Run(pb::Command::Start start, Store store, std::shared_ptr<RunControl> control)
       : start_(std::move(start)),
         store_(std::move(store)),
         job_{start_.submission().experiment(), start_.model(), store_},
         control_(std::move(control)) {}
 
-  absl::Status Prepare(const BlobStore& blobs, Device& device, ThreadPool& pool) {
-    device.BeginRun(job_.experiment.precision());
-    const auto sharers = static_cast<int>(std::ranges::count(start_.devices(), device.Identity()));
-    ASSIGN_OR_RETURN(engine_,
-                     MakeEngine(job_, start_.submission().options(), sharers, device, pool));
+  absl::Status Prepare(const BlobStore& blobs, Device& own_device, ThreadPool& pool) {
+    own_device.BeginRun(job_.experiment.precision());
+    // A small learner's step is shorter than the launch of a GPU's kernel.
+    const bool leaves_device = job_.HasSmallLearner() && !own_device.torch().is_cpu();
+    Device& device = leaves_device ? host_ : own_device;
+    const bool gossips = job_.experiment.has_gossip();
+    const MemoryShare share{
+        static_cast<int>(std::ranges::count(start_.devices(), own_device.Identity())),
+        gossips ? GossipWorker::WantedBytes(start_, job_) : 0};
+    ASSIGN_OR_RETURN(engine_, MakeEngine(job_, start_.submission().options(), share, device, pool));
+    if (leaves_device)
+      engine_.info.add_notes("a small learner runs on the CPU, so the GPU is unused");
     if (job_.ReturnsGradient()) {
       engine_.info.add_notes(
           "fedsgd's clients take no step: the learning rate is `federated.server_optimizer.lr`");
@@ -30,33 +38,57 @@ class FederatedRun final : public ActiveRun {
     collective_ = ChooseCollective(device);
     ASSIGN_OR_RETURN(const MappedFile file, blobs.Map(start_.submission().weights()));
     ASSIGN_OR_RETURN(const Weights weights, ParseWeights(job_.model, file.bytes()));
-    worker_ = std::make_unique<FederatedWorker>(job_, engine_, *collective_, weights, device, pool);
+    if (gossips) {
+      ASSIGN_OR_RETURN(gossip_, GossipWorker::Make({start_, job_, device, own_device, pool,
+                                                    *collective_, control_->cancelled, notes_},
+                                                   engine_, weights, blobs));
+    } else {
+      federated_ = std::make_unique<FederatedWorker>(job_, engine_, *collective_, weights, device,
+                                                     pool, notes_);
+    }
     return absl::OkStatus();
   }
 
   const pb::EngineInfo& info() const override { return engine_.info; }
-
-  absl::StatusOr<pb::Report::Round> RunRound(const pb::Command::Round& round) override {
-    return worker_->RunRound(round, control_->cancelled);
+  int clients_in_flight() const override {
+    return static_cast<int>(engine_.engine->clients_in_flight());
   }
 
-  absl::StatusOr<std::string> Export(const BlobStore& blobs) const override {
-    return PutWeights(job_.model, worker_->weights(), blobs);
+  absl::Status RunRound(const pb::Command& command, pb::Report& report) override {
+    if (gossip_ != nullptr) {
+      ASSIGN_OR_RETURN(*report.mutable_gossip_round(), gossip_->RunRound(command.gossip_round()));
+    } else {
+      ASSIGN_OR_RETURN(*report.mutable_round(),
+                       federated_->RunRound(command.round(), control_->cancelled));
+    }
+    for (std::string& note : std::exchange(notes_, {})) report.add_notes(std::move(note));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<pb::Results> Export(const BlobStore& blobs) override {
+    if (gossip_ != nullptr) return gossip_->Export(blobs);
+    pb::Results results;
+    if (start_.rank() != 0) return results;
+    ASSIGN_OR_RETURN(*results.mutable_weights(),
+                     PutWeights(job_.model, federated_->weights(), blobs));
+    return results;
   }
 
   // First, since freeing a GPU's memory waits for a collective that may never end.
-  ~FederatedRun() override { collective_.reset(); }
+  ~Run() override { collective_.reset(); }
 
  private:
   std::unique_ptr<Collective> ChooseCollective(Device& device) {
     const auto& devices = start_.devices();
     if (!device.torch().is_cpu() && devices.size() > 1) {
+      const std::string_view what =
+          job_.experiment.has_gossip() ? "swap models" : "sum their updates";
       if (std::ssize(std::set(devices.begin(), devices.end())) == devices.size()) {
-        engine_.info.add_notes("workers sum their updates with NCCL");
+        engine_.info.add_notes(absl::StrCat("workers ", what, " with NCCL"));
         return MakeNcclCollective(control_->peers, control_->cancelled);
       }
-      engine_.info.add_notes(
-          "some workers share a GPU, which NCCL refuses, so they sum their updates over gRPC");
+      engine_.info.add_notes(absl::StrCat("some workers share a GPU, which NCCL refuses, so they ",
+                                          what, " over gRPC"));
     }
     return MakePeerCollective(control_->peers, device);
   }
@@ -65,9 +97,13 @@ class FederatedRun final : public ActiveRun {
   const Store store_;
   const Job job_;
   const std::shared_ptr<RunControl> control_;
+  Device host_;
+  std::vector<std::string> notes_;
   PlannedEngine engine_;
   std::unique_ptr<Collective> collective_;
-  std::unique_ptr<FederatedWorker> worker_;
+  // One of these is set.
+  std::unique_ptr<FederatedWorker> federated_;
+  std::unique_ptr<GossipWorker> gossip_;
 };
 
 }  // namespace
@@ -77,7 +113,7 @@ absl::StatusOr<std::unique_ptr<ActiveRun>> ActiveRun::Start(const pb::Command::S
                                                             std::shared_ptr<RunControl> control,
                                                             Device& device, ThreadPool& pool) {
   ASSIGN_OR_RETURN(Store store, Store::Open(start.submission().store(), blobs));
-  auto run = std::make_unique<FederatedRun>(start, std::move(store), std::move(control));
+  auto run = std::make_unique<Run>(start, std::move(store), std::move(control));
   RETURN_IF_ERROR(run->Prepare(blobs, device, pool));
   return run;
 }

@@ -35,9 +35,10 @@ class ActiveRun {
   virtual ~ActiveRun() = default;
 
   virtual const pb::EngineInfo& info() const = 0;
-  virtual absl::StatusOr<pb::Report::Round> RunRound(const pb::Command::Round& round) = 0;
-  // Stores the global model, and returns its hash.
-  virtual absl::StatusOr<std::string> Export(const BlobStore& blobs) const = 0;
+  virtual int clients_in_flight() const = 0;
+  virtual absl::Status RunRound(const pb::Command& command, pb::Report& report) = 0;
+  // All ranks call it. Rank 0 stores the results, and the others return none.
+  virtual absl::StatusOr<pb::Results> Export(const BlobStore& blobs) = 0;
 };
 
 }  // namespace fedflock

@@ -41,9 +41,11 @@ WorkerMetrics::WorkerMetrics()
   }
 }
 
-void WorkerMetrics::RecordRound(const pb::Report::Round& round) {
-  clients_.Increment(round.losses_size());
-  clients_in_flight_.Set(round.clients_in_flight());
+void WorkerMetrics::RecordRound(const pb::Report& report) {
+  const pb::Report::GossipRound& gossip = report.gossip_round();
+  clients_.Increment(static_cast<double>(report.round().losses_size() + gossip.losses().count() +
+                                         gossip.diverged_nodes_size()));
+  clients_in_flight_.Set(report.clients_in_flight());
 }
 
 void WorkerMetrics::RecordActivity(const pb::Activity& activity) {

@@ -17,7 +17,7 @@ class WorkerMetrics {
  public:
   WorkerMetrics();
 
-  void RecordRound(const pb::Report::Round& round);
+  void RecordRound(const pb::Report& report);
   void RecordActivity(const pb::Activity& activity);
 
   const std::shared_ptr<prometheus::Registry>& registry() const { return registry_; }

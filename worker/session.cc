@@ -133,13 +133,15 @@ class Session {
       device_.timeline().DropPhases();
       device_.Enter(pb::Activity::IDLE);
       *report.mutable_ready() = run_->info();
-    } else if (command.has_round()) {
-      ASSIGN_OR_RETURN(*report.mutable_round(), run_->RunRound(command.round()));
-      metrics_.RecordRound(report.round());
-    } else {
+    } else if (command.has_export_model()) {
       ASSIGN_OR_RETURN(*report.mutable_exported(), run_->Export(client_.blobs()));
-      RETURN_IF_ERROR(client_.Upload(report.exported()));
+      for (const std::string& hash : BlobsOf(report.exported()))
+        RETURN_IF_ERROR(client_.Upload(hash));
+    } else {
+      RETURN_IF_ERROR(run_->RunRound(command, report));
     }
+    report.set_clients_in_flight(run_->clients_in_flight());
+    metrics_.RecordRound(report);
     return absl::OkStatus();
   }
 

@@ -4,8 +4,17 @@
 #include <utility>
 
 #include "common/exit.h"
+#include "common/shape.h"
 
 namespace fedflock {
+namespace {
+
+// Waking a thread and waiting for it takes about half of this.
+constexpr int64_t kNanosForThread = 60'000;
+// Long enough to hide the contended counter, and short enough for threads to end together.
+constexpr int64_t kNanosInRun = 10'000;
+
+}  // namespace
 
 ThreadPool::ThreadPool(int threads, const std::function<void()>& prepare) {
   prepare();
@@ -37,6 +46,16 @@ absl::Status ThreadPool::ForEach(int64_t count, Task task, int max_threads) {
   mutex_.Await(absl::Condition(&idle));
   status.Update(std::exchange(failure_, absl::OkStatus()));
   return status;
+}
+
+absl::Status ThreadPool::ForEachOfCost(int64_t count, int64_t nanos, Task task, int max_threads) {
+  const int64_t run = CeilDiv(kNanosInRun, std::max<int64_t>(nanos, 1));
+  const int64_t threads = std::clamp<int64_t>(count * nanos / kNanosForThread, 1, max_threads);
+  const auto do_run = [&](int thread, int64_t number) {
+    for (int64_t index = number * run; index < std::min(count, (number + 1) * run); ++index)
+      task(thread, index);
+  };
+  return ForEach(CeilDiv(count, run), do_run, static_cast<int>(threads));
 }
 
 void ThreadPool::Help(int thread) {

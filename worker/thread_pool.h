@@ -30,6 +30,10 @@ class ThreadPool {
   // may call it.
   absl::Status ForEach(int64_t count, Task task, int max_threads = INT32_MAX);
 
+  // The same for tasks of roughly `nanos` each. Short ones are handed out in runs, and to no more
+  // threads than are worth waking.
+  absl::Status ForEachOfCost(int64_t count, int64_t nanos, Task task, int max_threads = INT32_MAX);
+
  private:
   void Help(int thread);
   absl::Status Drain(int thread, Task task, int64_t count);

@@ -60,6 +60,7 @@ class Store {
 
   const Table& train() const { return train_; }
   const Table& test() const { return test_; }
+  bool tests_on_training_table() const { return test_.y.data() == train_.y.data(); }
 
   int64_t clients() const { return std::ssize(client_offsets_) - 1; }
   int64_t ClientSize(int64_t client) const {

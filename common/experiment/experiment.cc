@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "common/files.h"
+#include "common/model/learners.h"
 
 namespace fedflock {
 namespace {
@@ -23,9 +24,17 @@ absl::Status CompleteOptimizer(double default_sgd_lr, pb::Optimizer& optimizer) 
 
 // The defaults and rules that depend on where a key stands.
 absl::Status Complete(pb::Experiment& experiment) {
-  RETURN_IF_ERROR(
-      Prefixed("client.optimizer",
-               CompleteOptimizer(0.1, *experiment.mutable_client()->mutable_optimizer())));
+  RETURN_IF_ERROR(Prefixed(
+      "client.optimizer",
+      CompleteOptimizer(kDefaultClientLr, *experiment.mutable_client()->mutable_optimizer())));
+  if (!experiment.client().has_shuffle())
+    experiment.mutable_client()->set_shuffle(!IsSmallLearner(experiment.model()));
+  if (experiment.has_gossip()) {
+    if (!experiment.has_federated()) return absl::OkStatus();
+    return BadInput("expected either `federated` or `gossip`, found both");
+  }
+  if (!experiment.has_federated())
+    RETURN_IF_ERROR(ReadMessage({}, {}, *experiment.mutable_federated()));
   return Prefixed(
       "federated.server_optimizer",
       CompleteOptimizer(1, *experiment.mutable_federated()->mutable_server_optimizer()));

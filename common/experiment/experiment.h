@@ -11,6 +11,8 @@
 
 namespace fedflock {
 
+inline constexpr double kDefaultClientLr = 0.1;
+
 // Reads an experiment file and applies `overrides` ("key.path=value"). The result has absolute
 // paths, and every default that does not depend on the data.
 absl::StatusOr<pb::Experiment> LoadExperiment(const std::filesystem::path& file,

@@ -56,7 +56,7 @@ absl::StatusOr<TensorValues> ReadTensor(const pb::StateTensor& tensor, const Ten
 
 }  // namespace
 
-Weights DrawWeights(const pb::ModelGraph& model, int64_t seed) {
+Weights DrawWeights(const pb::ModelGraph& model, int64_t seed, std::optional<int64_t> node) {
   Weights weights(model.state_size());
   for (int i = 0; i < model.state_size(); ++i) {
     const pb::StateTensor& tensor = model.state(i);
@@ -65,11 +65,13 @@ Weights DrawWeights(const pb::ModelGraph& model, int64_t seed) {
       weights[i].integers.assign(count, static_cast<int64_t>(tensor.constant()));
       continue;
     }
-    RandomStream random(seed, Purpose::kInitialWeights, {i});
+    RandomStream random = node ? RandomStream(seed, Purpose::kNodeWeights, {*node, i})
+                               : RandomStream(seed, Purpose::kInitialWeights, {i});
     weights[i].floats.resize(count);
     std::ranges::generate(weights[i].floats, [&] {
       if (tensor.has_uniform_bound()) return (2 * random.Uniform() - 1) * tensor.uniform_bound();
       if (tensor.has_normal_deviation()) return random.Normal() * tensor.normal_deviation();
+      if (tensor.has_uniform_limit()) return random.Uniform() * tensor.uniform_limit();
       return tensor.constant();
     });
   }
@@ -97,12 +99,13 @@ absl::StatusOr<Weights> ParseWeights(const pb::ModelGraph& model, std::string_vi
 }
 
 absl::StatusOr<std::string> PutWeights(const pb::ModelGraph& model, const Weights& weights,
-                                       const BlobStore& blobs) {
+                                       const BlobStore& blobs, const Shape& leading) {
   TensorFile file;
   file.metadata["format"] = "pt";
   for (int i = 0; i < model.state_size(); ++i) {
     const pb::StateTensor& tensor = model.state(i);
-    const Shape shape(tensor.shape().begin(), tensor.shape().end());
+    Shape shape = leading;
+    shape.insert(shape.end(), tensor.shape().begin(), tensor.shape().end());
     file.tensors[tensor.name()] =
         IsInteger(tensor) ? TensorView{DType::kI64, shape, BytesOf<int64_t>(weights[i].integers)}
                           : TensorView{DType::kF32, shape, BytesOf<float>(weights[i].floats)};

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "common/data/blob_store.h"
+#include "common/shape.h"
 #include "common/status.h"
 #include "proto/graph.pb.h"
 
@@ -20,14 +22,16 @@ struct TensorValues {
 // One entry for each of `ModelGraph::state`.
 using Weights = std::vector<TensorValues>;
 
-Weights DrawWeights(const pb::ModelGraph& model, int64_t seed);
+// The weights that a run starts from, or those of a gossip `node` that has its own.
+Weights DrawWeights(const pb::ModelGraph& model, int64_t seed, std::optional<int64_t> node = {});
 
 // Reads a safetensors file that holds exactly the model's tensors, all finite. Floats of any width
 // become float32.
 absl::StatusOr<Weights> ParseWeights(const pb::ModelGraph& model, std::string_view safetensors);
 
-// Stores `weights` as safetensors and returns the hash.
+// Stores `weights` as safetensors and returns the hash. With `leading` dimensions, each tensor
+// holds those of several models, one after another.
 absl::StatusOr<std::string> PutWeights(const pb::ModelGraph& model, const Weights& weights,
-                                       const BlobStore& blobs);
+                                       const BlobStore& blobs, const Shape& leading = {});
 
 }  // namespace fedflock

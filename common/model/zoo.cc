@@ -101,7 +101,7 @@ absl::StatusOr<pb::ModelGraph> BuildZooModel(const pb::ZooModel& model, const Sh
       scheme = WeightScheme::kHeNormal;
       break;
     }
-    case pb::ZooModel::KIND_NOT_SET:
+    default:
       break;
   }
   return BuildSequential(layers.list(), input_shape, scheme);

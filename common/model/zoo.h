@@ -12,7 +12,8 @@ namespace fedflock {
 // Sets the options of `model` that are left out; `outputs` is what the data calls for.
 void CompleteZooModel(int64_t outputs, pb::ZooModel& model);
 
-// `model` must be complete. An error starts with the index of the layer that does not fit.
+// `model` must be a complete network. An error starts with the index of the layer that does not
+// fit.
 absl::StatusOr<pb::ModelGraph> BuildZooModel(const pb::ZooModel& model, const Shape& input_shape);
 
 }  // namespace fedflock

@@ -40,6 +40,7 @@ class CoordinatorClient {
 
 // The hashes of the blobs that a run reads.
 std::vector<std::string> BlobsOf(const pb::Submission& submission);
+std::vector<std::string> BlobsOf(const pb::Results& results);
 
 // The two ends of a blob's stream, for clients and servers alike. A write that fails means that the
 // call has ended, and its status says why.

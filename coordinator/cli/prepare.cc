@@ -2,6 +2,8 @@
 
 #include "common/experiment/experiment.h"
 #include "common/model/weights.h"
+#include "coordinator/import/formats/churn_trace.h"
+#include "coordinator/import/formats/edge_list.h"
 #include "coordinator/import/import.h"
 #include "coordinator/plan.h"
 
@@ -16,6 +18,27 @@ absl::StatusOr<Weights> StartingWeights(const pb::Experiment& experiment,
   return Prefixed(path, ParseWeights(model, file.bytes()));
 }
 
+absl::StatusOr<std::string> PutGraph(const pb::Gossip& gossip, int64_t nodes,
+                                     const BlobStore& blobs) {
+  if (!gossip.topology().has_file()) return "";
+  const pb::Topology::File& file = gossip.topology().file();
+  ASSIGN_OR_RETURN(const Topology graph, ReadEdgeList(file.path(), file.directed(), nodes));
+  return graph.Put(blobs);
+}
+
+absl::StatusOr<std::string> PutChurnTrace(const pb::Experiment& experiment, int64_t nodes,
+                                          const BlobStore& blobs) {
+  if (!experiment.gossip().churn().has_trace()) return "";
+  const pb::Churn::Trace& file = experiment.gossip().churn().trace();
+  ASSIGN_OR_RETURN(const ChurnTrace trace,
+                   ReadChurnTrace(file.path(), file.ticks_per_unit(), nodes));
+  const int64_t covered = CeilDiv(trace.End(), experiment.gossip().round_ticks());
+  if (file.repeat() || covered >= experiment.rounds()) return trace.Put(blobs);
+  return BadInput(file.path(), ": all nodes stay offline from tick ", trace.End(), ", in round ",
+                  covered, " of ", experiment.rounds(),
+                  ". Lower `rounds`, raise `ticks_per_unit` or set `repeat: true`");
+}
+
 absl::StatusOr<PreparedRun> Prepare(pb::Experiment experiment, const BlobStore& blobs) {
   PreparedRun run;
   ASSIGN_OR_RETURN(const ImportedData data,
@@ -26,6 +49,11 @@ absl::StatusOr<PreparedRun> Prepare(pb::Experiment experiment, const BlobStore& 
   ASSIGN_OR_RETURN(const Weights weights,
                    Prefixed("model.init", StartingWeights(experiment, run.model)));
   ASSIGN_OR_RETURN(*run.submission.mutable_weights(), PutWeights(run.model, weights, blobs));
+  ASSIGN_OR_RETURN(
+      *run.submission.mutable_graph(),
+      Prefixed("gossip.topology", PutGraph(experiment.gossip(), run.store.clients(), blobs)));
+  ASSIGN_OR_RETURN(*run.submission.mutable_churn_trace(),
+                   Prefixed("gossip.churn", PutChurnTrace(experiment, run.store.clients(), blobs)));
   *run.submission.mutable_store() = data.ref;
   *run.submission.mutable_experiment() = std::move(experiment);
   return run;

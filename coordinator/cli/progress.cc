@@ -12,6 +12,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/types/span.h"
+#include "common/figures.h"
 
 namespace fedflock {
 namespace {
@@ -62,10 +63,15 @@ std::string DescribeStart(const pb::RunEvent::Started& started, const pb::Experi
 }
 
 std::string DescribeScore(const pb::RoundMetrics& round) {
-  if (!round.has_test_loss()) return absl::StrFormat("train loss %.4g", round.train_loss());
-  if (std::isnan(round.test_accuracy()))
-    return absl::StrFormat("test loss %.4g", round.test_loss());
-  return absl::StrFormat("accuracy %.2f%%", 100 * round.test_accuracy());
+  if (const double accuracy = FigureOf(round, "test_accuracy"); !std::isnan(accuracy))
+    return absl::StrFormat("accuracy %.2f%%", 100 * accuracy);
+  for (const auto& [name, words] :
+       {std::pair("test_nmi", "NMI"), {"test_loss", "test loss"}, {"local_rmse", "local RMSE"}}) {
+    if (const double value = FigureOf(round, name); !std::isnan(value))
+      return absl::StrFormat("%s %.4g", words, value);
+  }
+  if (round.has_traffic() && round.clients() == 0) return "no updates";
+  return absl::StrFormat("train loss %.4g", round.train_loss());
 }
 
 Progress::Progress(int64_t rounds) : rounds_(rounds), on_terminal_(isatty(STDERR_FILENO) != 0) {}
@@ -76,13 +82,14 @@ Progress::~Progress() {
 
 void Progress::Update(const pb::RoundMetrics& round) {
   clients_ += round.clients();
-  if (round.has_test_loss()) last_scored_ = round;
+  const bool scored = !round.figures().empty();
+  if (scored) last_scored_ = round;
   for (const std::string& note : round.notes())
     Say(absl::StrCat("note: round ", round.round(), ": ", note));
   Warn(round);
   const absl::Time now = absl::Now();
   const bool due = on_terminal_ ? now - last_shown_ >= kBarInterval
-                                : now - last_shown_ >= kLineInterval || round.has_test_loss();
+                                : now - last_shown_ >= kLineInterval || scored;
   if (!due && round.round() < rounds_) return;
   last_shown_ = now;
 
@@ -91,7 +98,7 @@ void Progress::Update(const pb::RoundMetrics& round) {
   const std::string figures = absl::StrCat(
       Rate(static_cast<double>(round.round()) / seconds), " rounds/s, ",
       Rate(static_cast<double>(clients_) / seconds), " clients/s, ",
-      DescribeScore(on_terminal_ && last_scored_.has_test_loss() ? last_scored_ : round), ", ",
+      DescribeScore(on_terminal_ && !last_scored_.figures().empty() ? last_scored_ : round), ", ",
       absl::ToInt64Seconds(left) == 0 ? "0s"
                                       : absl::FormatDuration(absl::Trunc(left, absl::Seconds(1))),
       " left");
@@ -101,7 +108,10 @@ void Progress::Update(const pb::RoundMetrics& round) {
 
 void Progress::Warn(const pb::RoundMetrics& round) {
   const absl::Span<const int64_t> diverged = round.diverged_clients();
-  if ((diverged.empty() && round.clients() > 0) || ++warnings_ > kMaxWarnings) return;
+  // A gossip round may well have no updates.
+  if ((diverged.empty() && (round.clients() > 0 || round.has_traffic())) ||
+      ++warnings_ > kMaxWarnings)
+    return;
   const std::string what =
       diverged.empty()
           ? "the round is empty, since none of its clients has data; the model is unchanged"

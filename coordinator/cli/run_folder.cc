@@ -22,16 +22,22 @@ using Json = nlohmann::ordered_json;
 constexpr std::string_view kExperiment = "experiment.yaml";
 constexpr std::string_view kMetrics = "metrics.jsonl";
 constexpr std::string_view kModel = "model.safetensors";
+constexpr std::string_view kNodes = "nodes.safetensors";
 constexpr std::string_view kSummary = "summary.json";
 
 Json RowOf(const pb::RoundMetrics& round) {
   Json row{{"round", round.round()},           {"seconds", round.seconds()},
            {"clients", round.clients()},       {"examples", round.examples()},
            {"train_loss", round.train_loss()}, {"bytes_sent", round.bytes_sent()}};
+  if (round.has_traffic()) {
+    row["bytes_lost"] = round.traffic().bytes_lost();
+    row["messages_sent"] = round.traffic().messages_sent();
+    row["messages_lost"] = round.traffic().messages_lost();
+  }
   for (const int64_t client : round.diverged_clients()) row["diverged_clients"].push_back(client);
   if (round.skipped_steps() > 0) row["skipped_steps"] = round.skipped_steps();
-  if (round.has_test_loss()) row["test_loss"] = round.test_loss();
-  if (round.has_test_accuracy()) row["test_accuracy"] = round.test_accuracy();
+  for (const pb::RoundMetrics::Figure& figure : round.figures())
+    row[figure.name()] = figure.value();
   return row;
 }
 
@@ -77,7 +83,7 @@ absl::StatusOr<fs::path> NewFolder(std::string_view name) {
 }  // namespace
 
 absl::Status RunFolder::CheckFree(const fs::path& path) {
-  for (const std::string_view name : {kMetrics, kExperiment, kModel, kSummary}) {
+  for (const std::string_view name : {kMetrics, kExperiment, kModel, kNodes, kSummary}) {
     std::error_code ignored;
     if (!fs::exists(path / name, ignored)) continue;
     return BadInput("--out: ", path.string(), " already holds a run: it has ", name,
@@ -115,14 +121,22 @@ absl::Status RunFolder::AddRound(const pb::RoundMetrics& round) {
   totals_.examples += round.examples();
   totals_.bytes_sent += round.bytes_sent();
   totals_.seconds += round.seconds();
+  totals_.messages_sent += round.traffic().messages_sent();
+  totals_.messages_lost += round.traffic().messages_lost();
+  totals_.bytes_lost += round.traffic().bytes_lost();
   metrics_ << RowOf(round).dump() + "\n" << std::flush;
   if (metrics_) return absl::OkStatus();
   return absl::ErrnoToStatus(errno, absl::StrCat("cannot write ", (path_ / kMetrics).string()));
 }
 
-absl::Status RunFolder::Finish(const pb::RunEvent::Finished& finished,
-                               std::string_view model_safetensors) {
-  RETURN_IF_ERROR(WriteFileAtomically(path_ / kModel, model_safetensors));
+absl::Status RunFolder::Finish(const pb::RunEvent::Finished& finished, const BlobStore& blobs) {
+  const pb::Results& results = finished.results();
+  for (const auto& [name, hash] :
+       {std::pair(kModel, results.weights()), std::pair(kNodes, results.nodes())}) {
+    if (hash.empty()) continue;
+    ASSIGN_OR_RETURN(const MappedFile file, blobs.Map(hash));
+    RETURN_IF_ERROR(WriteFileAtomically(path_ / name, file.bytes()));
+  }
   Json devices;
   Json workers;
   for (int rank = 0; rank < started_.workers_size(); ++rank) {
@@ -130,10 +144,10 @@ absl::Status RunFolder::Finish(const pb::RunEvent::Finished& finished,
     workers.push_back(WorkerSummary(started_.workers(rank), finished.workers(rank)));
   }
   const pb::StoreRef& data = run_->submission.store();
-  const Json summary{
+  Json summary{
       {"version", Version()},
       {"data_hash", Sha256Hex(absl::StrCat(data.train(), ",", data.test(), ",", data.index()))},
-      {"model_hash", finished.weights()},
+      {"model_hash", results.weights()},
       {"devices", devices},
       {"engine", started_.engine().name()},
       {"precision", pb::Experiment::Precision_Name(run_->submission.experiment().precision())},
@@ -149,6 +163,13 @@ absl::Status RunFolder::Finish(const pb::RunEvent::Finished& finished,
         {"bytes_sent", totals_.bytes_sent},
         {"seconds", totals_.seconds}}},
       {"final", RowOf(last_round_)}};
+  if (run_->submission.experiment().has_gossip()) {
+    summary["totals"].update({{"bytes_lost", totals_.bytes_lost},
+                              {"messages_sent", totals_.messages_sent},
+                              {"messages_lost", totals_.messages_lost}});
+    summary["graph"] = {{"edges", started_.engine().graph_edges()},
+                        {"parts", started_.engine().graph_parts()}};
+  }
   return WriteFileAtomically(path_ / kSummary, summary.dump(2) + "\n");
 }
 

@@ -23,7 +23,8 @@ class RunFolder {
                                           const pb::RunEvent::Started& started);
 
   absl::Status AddRound(const pb::RoundMetrics& round);
-  absl::Status Finish(const pb::RunEvent::Finished& finished, std::string_view model_safetensors);
+  // `blobs` must hold the results.
+  absl::Status Finish(const pb::RunEvent::Finished& finished, const BlobStore& blobs);
 
   const fs::path& path() const { return path_; }
 
@@ -33,6 +34,9 @@ class RunFolder {
     int64_t examples = 0;
     int64_t bytes_sent = 0;
     double seconds = 0;
+    int64_t messages_sent = 0;
+    int64_t messages_lost = 0;
+    int64_t bytes_lost = 0;
   };
 
   RunFolder(fs::path path, const PreparedRun& run, pb::RunEvent::Started started)

@@ -56,9 +56,9 @@ class Recorder {
       return absl::OkStatus();
     }
     progress_.reset();
-    RETURN_IF_ERROR(client_.Download(event.finished().weights()));
-    ASSIGN_OR_RETURN(const MappedFile model, client_.blobs().Map(event.finished().weights()));
-    RETURN_IF_ERROR(folder_->Finish(event.finished(), model.bytes()));
+    for (const std::string& hash : BlobsOf(event.finished().results()))
+      RETURN_IF_ERROR(client_.Download(hash));
+    RETURN_IF_ERROR(folder_->Finish(event.finished(), client_.blobs()));
     if (trace_) RETURN_IF_ERROR(trace_->Finish());
     std::cout << "After round " << last_round_.round() << ": " << DescribeScore(last_round_)
               << "\nResults are in " << folder_->path().string() << "\n";

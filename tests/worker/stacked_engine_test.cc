@@ -45,11 +45,10 @@ class Study {
     collector.floats = ModelState::Zeros(engine.layout(), device.torch(), {7}).floats;
     const ModelState start = ModelState::From(DrawWeights(model_, 1), engine.layout(), device);
     const std::atomic<bool> cancelled = false;
+    std::vector<Visit> visits(7);
+    for (int client = 0; client < 7; ++client) visits[client] = {client, round};
     const at::Tensor figures =
-        engine
-            .Train(
-                {round, {0, 1, 2, 3, 4, 5, 6}, start, 1.0 / static_cast<double>(round), cancelled},
-                collector)
+        engine.Train({visits, start, 1.0 / static_cast<double>(round), cancelled}, collector)
             .value();
     return at::cat({collector.floats, figures.to(at::kFloat)}, 1).cpu();
   }

@@ -76,7 +76,9 @@ class Device {
   // The end of the work in the current queue.
   virtual std::shared_ptr<Mark> Now();
   // Work queued on the main queue from now on counts as `phase`.
-  void Enter(Phase phase) { timeline_.Enter(phase, Now()); }
+  void Enter(Phase phase) {
+    if (!timeline_.IsIn(phase)) timeline_.Enter(phase, Now());
+  }
   // Waits for the device, and returns what it did since the last call.
   virtual pb::Activity TakeActivity();
   Timeline& timeline() { return timeline_; }

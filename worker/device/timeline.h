@@ -25,6 +25,7 @@ class Timeline {
   void Enter(Phase phase, std::shared_ptr<Mark> mark) {
     switches_.push_back({phase, std::move(mark)});
   }
+  bool IsIn(Phase phase) const { return !switches_.empty() && switches_.back().phase == phase; }
   void AddTransfer(bool to_device, int64_t bytes, std::shared_ptr<Mark> begin,
                    std::shared_ptr<Mark> end) {
     transfers_.push_back({to_device, bytes, std::move(begin), std::move(end)});

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 
+#include "absl/functional/function_ref.h"
 #include "common/status.h"
 #include "worker/engine/job.h"
 #include "worker/flat/state.h"
@@ -10,9 +11,9 @@
 namespace fedflock {
 
 struct TrainRequest {
-  int64_t round = 0;
-  // Longest first, and none of them empty.
-  absl::Span<const int64_t> clients;
+  // Longest first, and none of an empty client.
+  absl::Span<const Visit> visits;
+  // One state, or a stack of them.
   const ModelState& start;
   double lr_factor = 1;
   // Checked between steps.
@@ -29,6 +30,17 @@ class ResultSink {
   // and good only during the call. Threads of the pool call it at once, each with its number.
   virtual void Add(int thread, const at::Tensor& positions, const ModelState& states) = 0;
 };
+
+// One model of a stack, and some rows of a table. There is at least one.
+struct Query {
+  int64_t state_row = 0;
+  absl::Span<const int32_t> rows;
+};
+
+// Takes the outputs for a query's rows, in host memory that is good only during the call. Threads
+// of the pool call it at once.
+using OutputSink =
+    absl::FunctionRef<void(int thread, int64_t query, absl::Span<const float> outputs)>;
 
 // Trains and scores models. It knows nothing of rounds, peers or gRPC. Results stay on its device,
 // and may still be being computed when a call returns.
@@ -50,6 +62,10 @@ class Engine {
   // correct answers, as doubles of the shape [batches, 2].
   virtual absl::StatusOr<at::Tensor> Evaluate(const ModelState& state, int64_t first,
                                               int64_t end) = 0;
+
+  // Runs each query in evaluation mode on the store's `table`. It waits for the device.
+  virtual absl::Status Predict(const ModelState& states, const Table& table,
+                               absl::Span<const Query> queries, OutputSink sink) = 0;
 };
 
 }  // namespace fedflock

@@ -14,25 +14,26 @@ absl::Span<const int32_t> Job::TestBatch(int64_t index) const {
   return store.test_rows().subspan(index * kTestBatchRows, kTestBatchRows);
 }
 
-void ClientBatches::Start(int64_t round, int64_t client) {
-  round_ = round;
-  client_ = client;
-  const absl::Span<const int32_t> rows = job_.store.ClientRows(client);
+void ClientBatches::Start(const Visit& visit) {
+  visit_ = visit;
+  examples_before_ = 0;
+  const absl::Span<const int32_t> rows = job_.store.ClientRows(visit.client);
   order_.assign(rows.begin(), rows.end());
   batch_size_ = job_.LargestBatch();
   step_ = 0;
-  steps_ = CeilDiv(std::ssize(rows), batch_size_) * LocalEpochs(job_.experiment);
+  steps_ = LocalWorkOf(job_.experiment, std::ssize(rows)).steps;
   position_ = std::ssize(rows);
 }
 
 bool ClientBatches::Next() {
   if (step_ == steps_) return false;
   ++step_;
+  examples_before_ += std::ssize(rows());
   position_ += batch_size_;
   if (position_ < std::ssize(order_)) return true;
   position_ = 0;
   if (job_.experiment.client().shuffle()) {
-    RandomStream(job_.experiment.seed(), Purpose::kShuffle, {round_, client_, step_})
+    RandomStream(job_.experiment.seed(), Purpose::kShuffle, {visit_.round, visit_.client, step_})
         .Shuffle(absl::MakeSpan(order_));
   }
   return true;

@@ -6,6 +6,7 @@
 
 #include "absl/types/span.h"
 #include "common/data/store.h"
+#include "common/model/learners.h"
 #include "common/random.h"
 #include "proto/experiment.pb.h"
 #include "proto/graph.pb.h"
@@ -20,24 +21,41 @@ struct Job {
 
   // Whether clients return their mean gradient and take no step.
   bool ReturnsGradient() const { return experiment.federated().algorithm().has_fedsgd(); }
+  bool HasSmallLearner() const { return IsSmallLearner(experiment.model()); }
+  // How many parts of the model have their gradient divided by their age; 0 for none.
+  int64_t AgedParts() const { return experiment.gossip().node().partitioned().parts(); }
   int64_t LargestBatch() const;
   // Test batch number `index`.
   absl::Span<const int32_t> TestBatch(int64_t index) const;
 };
 
-// One client's batches in one round. Every engine takes them from here, so all train alike.
+// One time that a client trains.
+struct Visit {
+  int64_t client = 0;
+  // It keys the random draws. A gossip node counts its own updates.
+  int64_t round = 0;
+  // Which of the request's states it starts from.
+  int64_t start_row = 0;
+  // For gossip: that model's age, or the age of each of its parts.
+  absl::Span<const int64_t> ages;
+};
+
+// The batches of one visit. Every engine takes them from here, so all train alike.
 class ClientBatches {
  public:
   explicit ClientBatches(const Job& job) : job_(job) {}
 
   // Moves to before the client's first batch.
-  void Start(int64_t round, int64_t client);
+  void Start(const Visit& visit);
   // False after the last batch.
   bool Next();
 
   // Counted from 1.
   int64_t step() const { return step_; }
   int64_t steps() const { return steps_; }
+  int64_t examples_before() const { return examples_before_; }
+  // At the start of the visit.
+  absl::Span<const int64_t> ages() const { return visit_.ages; }
   absl::Span<const int32_t> rows() const {
     return absl::MakeSpan(order_).subspan(position_, batch_size_);
   }
@@ -51,14 +69,15 @@ class ClientBatches {
   }
   // The key of the dropout mask at node number `node` of the graph.
   uint64_t DropoutKey(int64_t node) const {
-    return RandomStream(job_.experiment.seed(), Purpose::kDropout, {round_, client_, step_, node})
+    return RandomStream(job_.experiment.seed(), Purpose::kDropout,
+                        {visit_.round, visit_.client, step_, node})
         .Bits();
   }
 
  private:
   const Job& job_;
-  int64_t round_ = 0;
-  int64_t client_ = 0;
+  Visit visit_;
+  int64_t examples_before_ = 0;
   int64_t batch_size_ = 0;
   int64_t step_ = 0;
   int64_t steps_ = 0;

@@ -3,9 +3,10 @@
 #include <torch/version.h>
 
 #include "common/exit.h"
-#include "common/experiment/schema.h"
 #include "common/model/graph.h"
+#include "common/protocol.h"
 #include "worker/device/cpu.h"
+#include "worker/engine/learners/learners.h"
 #include "worker/engine/memory_plan.h"
 #include "worker/engine/native/native_network.h"
 #include "worker/engine/threaded_engine.h"
@@ -23,11 +24,16 @@ constexpr double kUsableShare = 0.9;
 
 class Factory {
  public:
-  Factory(const Job& job, const pb::RunOptions& options, int sharers, Device& device)
-      : job_(job), options_(options), sharers_(std::max(sharers, 1)), device_(device) {}
+  Factory(const Job& job, const pb::RunOptions& options, MemoryShare share, Device& device)
+      : job_(job), options_(options), share_(share), device_(device) {}
 
   absl::StatusOr<PlannedEngine> Make(ThreadPool& pool) && {
     const pb::Experiment::Precision precision = job_.experiment.precision();
+    if (job_.HasSmallLearner()) {
+      result_.info.set_name("native");
+      RETURN_IF_ERROR(MakeThreaded(SmallLearners(job_), pool));
+      return std::move(result_);
+    }
     if (OnCpu()) NoteCpuPrecision(precision);
     const bool stacked = !OnCpu() || options_.stack() > 1 || precision == pb::Experiment::fp16;
     if (stacked && options_.engine() == pb::RunOptions::NATIVE) {
@@ -36,7 +42,13 @@ class Factory {
           OnCpu() ? (options_.stack() > 1 ? "`--stack`" : "fp16") : device_.torch().str());
     }
     result_.info.set_name("torch");
-    RETURN_IF_ERROR(stacked ? MakeStacked() : MakeThreaded(pool));
+    result_.stacked = stacked;
+    if (stacked) {
+      RETURN_IF_ERROR(MakeStacked());
+    } else {
+      ASSIGN_OR_RETURN(NetworkSource source, ChooseNetworks());
+      RETURN_IF_ERROR(MakeThreaded(std::move(source), pool));
+    }
     return std::move(result_);
   }
 
@@ -59,17 +71,20 @@ class Factory {
   }
 
   absl::StatusOr<MemoryPlan> Plan(const MemoryNeeds& needs, int64_t max_clients) {
-    const int64_t cohort = job_.experiment.federated().clients_per_round();
-    max_clients = std::min(max_clients, cohort == kWord ? job_.store.clients() : cohort);
+    max_clients = std::min(max_clients, CohortSize(job_.experiment, job_.store.clients()));
     if (options_.max_clients_in_flight() > 0)
       max_clients = std::min(max_clients, options_.max_clients_in_flight());
-    auto budget =
-        static_cast<int64_t>(kUsableShare * static_cast<double>(device_.FreeBytes()) / sharers_);
+    auto budget = static_cast<int64_t>(kUsableShare * static_cast<double>(device_.FreeBytes()) /
+                                       std::max(share_.workers, 1));
     if (options_.memory_limit() > 0) {
       budget = std::min(budget, options_.memory_limit());
       device_.LimitMemory(options_.memory_limit());
     }
-    ASSIGN_OR_RETURN(const MemoryPlan plan, PlanMemory(needs, budget, max_clients));
+    // The caller gets what it wants, up to most of what one client leaves.
+    const int64_t spare = std::max<int64_t>(budget - needs.shared - needs.per_client, 0);
+    result_.kept_bytes = result_.stacked ? std::min(share_.wanted_bytes, spare / 4 * 3) : 0;
+    ASSIGN_OR_RETURN(const MemoryPlan plan,
+                     PlanMemory(needs, budget - result_.kept_bytes, max_clients));
     result_.least_bytes = needs.shared + needs.per_client;
     result_.info.set_clients_in_flight(static_cast<int>(plan.clients_in_flight));
     result_.info.set_memory_bytes(plan.total_bytes);
@@ -82,8 +97,7 @@ class Factory {
     return plan;
   }
 
-  absl::Status MakeThreaded(ThreadPool& pool) {
-    ASSIGN_OR_RETURN(NetworkSource source, ChooseNetworks());
+  absl::Status MakeThreaded(NetworkSource source, ThreadPool& pool) {
     ASSIGN_OR_RETURN(
         const MemoryPlan plan,
         Plan(MemoryNeeds::OfThreads(job_, source.pass_rows, source.test_pass_rows), pool.size()));
@@ -147,16 +161,35 @@ class Factory {
 
   const Job& job_;
   const pb::RunOptions& options_;
-  const int sharers_;
+  const MemoryShare share_;
   Device& device_;
   PlannedEngine result_;
 };
 
 }  // namespace
 
-absl::StatusOr<PlannedEngine> MakeEngine(const Job& job, const pb::RunOptions& options, int sharers,
-                                         Device& device, ThreadPool& pool) {
-  return Factory(job, options, sharers, device).Make(pool);
+absl::StatusOr<at::Tensor> PlannedEngine::WithinMemory(
+    absl::FunctionRef<absl::StatusOr<at::Tensor>()> work, Device& device,
+    std::vector<std::string>& notes) const {
+  while (true) {
+    absl::StatusOr<at::Tensor> result;
+    absl::Status status = CatchExceptions([&] { return (result = work()).status(); });
+    if (status.ok()) return result;
+    if (!absl::IsResourceExhausted(status)) return status;
+    const int64_t before = engine->clients_in_flight();
+    engine->Shrink(CeilDiv(before, 2));
+    device.ReleaseCache();
+    if (before == 1)
+      return absl::ResourceExhaustedError(OneClientDoesNotFit(least_bytes, device.FreeBytes()));
+    notes.push_back(absl::StrCat("out of memory with ", before,
+                                 " clients in flight; going on with ",
+                                 engine->clients_in_flight()));
+  }
+}
+
+absl::StatusOr<PlannedEngine> MakeEngine(const Job& job, const pb::RunOptions& options,
+                                         MemoryShare share, Device& device, ThreadPool& pool) {
+  return Factory(job, options, share, device).Make(pool);
 }
 
 }  // namespace fedflock

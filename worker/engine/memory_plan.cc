@@ -40,6 +40,8 @@ MemoryNeeds MemoryNeeds::OfThreads(const Job& job, int64_t pass_rows, int64_t te
 MemoryNeeds MemoryNeeds::OfStack(const Job& job, bool on_gpu) {
   MemoryNeeds needs = OfThreads(job, job.LargestBatch(), 0);
   needs.shared += TestRows(job) * RowBytes(job);
+  // Gossip gathers models into stacks, to mix them and on their way to and from the engine.
+  if (job.experiment.has_gossip()) needs.per_client += 4 * StateBytes(job.model);
   if (on_gpu) {
     // A captured step has memory of its own beside that of its first run, and the sum is taken
     // through tensors of doubles.
@@ -47,8 +49,7 @@ MemoryNeeds MemoryNeeds::OfStack(const Job& job, bool on_gpu) {
     needs.shared += 24 * StateBytes(job.model);
   }
   const Store& store = job.store;
-  needs.data = store.train().bytes() +
-               (store.test().y.data() == store.train().y.data() ? 0 : store.test().bytes());
+  needs.data = store.train().bytes() + (store.tests_on_training_table() ? 0 : store.test().bytes());
   return needs;
 }
 

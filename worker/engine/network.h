@@ -16,12 +16,6 @@ struct HostState {
   int64_t* integers = nullptr;
 };
 
-// Sums over examples.
-struct Score {
-  double loss = 0;
-  double correct = 0;
-};
-
 // One thread's means of running one of a model's graphs on the CPU.
 class Network {
  public:
@@ -33,12 +27,15 @@ class Network {
                              float* target) = 0;
   virtual bool CanStepInPlace(int64_t rows) const = 0;
 
-  virtual Score Evaluate(absl::Span<const int32_t> test_rows, HostState state) = 0;
+  // Writes the outputs for each of `rows` in turn. Where rows affect each other, they go in batches
+  // of `kTestBatchRows`.
+  virtual void Predict(const Table& table, absl::Span<const int32_t> rows, HostState state,
+                       float* outputs) = 0;
 };
 
 enum class Mode : uint8_t { kTrain, kEvaluate };
 
-// What sets the two CPU engines apart.
+// What sets the CPU engines apart.
 struct NetworkSource {
   StateLayout layout;
   // The rows that a network trains on at once, and scores at once.

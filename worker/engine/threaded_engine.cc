@@ -5,32 +5,60 @@
 #include <algorithm>
 #include <vector>
 
+#include "common/model/graph.h"
+#include "common/protocol.h"
+#include "worker/engine/score.h"
 #include "worker/flat/kernels.h"
 #include "worker/flat/optimizer.h"
+#include "worker/flat/parts.h"
 
 namespace fedflock {
 namespace {
 
-HostState PointersOf(const ModelState& state) {
-  return {state.floats.data_ptr<float>(), state.integers.data_ptr<int64_t>()};
+// The models of a stack in host memory. A single model is row 0.
+class HostStates {
+ public:
+  explicit HostStates(const ModelState& states)
+      : first_{states.floats.data_ptr<float>(), states.integers.data_ptr<int64_t>()},
+        float_stride_(states.floats.stride(0)),
+        integer_stride_(states.integers.stride(0)) {}
+
+  HostState operator[](int64_t row) const {
+    return {first_.floats + row * float_stride_,
+            first_.integers == nullptr ? nullptr : first_.integers + row * integer_stride_};
+  }
+
+ private:
+  HostState first_;
+  int64_t float_stride_;
+  int64_t integer_stride_;
+};
+
+// A guess on the low side, which only decides whether a few small tasks are worth another thread.
+int64_t NanosPerExample(const pb::ModelGraph& model) {
+  int64_t values = ParameterCount(model) / 16;
+  for (const pb::Node& node : model.train().nodes()) values += ElementCount(node.shape());
+  return 10 + values;
 }
 
 // One thread's copy of the model, with all that it takes to train a client.
 class Trainer {
  public:
-  Trainer(const Job& job, const NetworkSource& source)
+  Trainer(const Job& job, const NetworkSource& source, absl::Span<const int32_t> part_of)
       : job_(job),
         layout_(source.layout),
         optimizer_(job.experiment.client().optimizer()),
         network_(source.make(Mode::kTrain, layout_)),
+        part_of_(part_of),
         batches_(job),
         state_(ModelState::Zeros(layout_, at::kCPU, {1})),
-        position_(at::zeros({1}, at::kLong)) {}
+        position_(at::zeros({1}, at::kLong)),
+        pointers_(HostStates(state_)[0]) {}
 
   // Returns the sum of the losses.
-  double Train(const TrainRequest& request, int64_t position, int thread, ResultSink& sink) {
-    const HostState state = PointersOf(state_);
-    const HostState start = PointersOf(request.start);
+  double Train(const TrainRequest& request, int64_t position, HostState start, int thread,
+               ResultSink& sink) {
+    const HostState state = pointers_;
     std::copy_n(start.floats, layout_.float_size(), state.floats);
     std::copy_n(start.integers, layout_.integer_size(), state.integers);
     const UpdateRule& rule = optimizer_.rule();
@@ -39,7 +67,7 @@ class Trainer {
       second_moment_.assign(layout_.parameter_size(), rule.initial_second_moment);
 
     double loss = 0;
-    for (batches_.Start(request.round, request.clients[position]); batches_.Next();) {
+    for (batches_.Start(request.visits[position]); batches_.Next();) {
       if (request.cancelled) return loss;
       loss += Step(state, optimizer_.SizeOf(batches_.step(), request.lr_factor));
     }
@@ -54,8 +82,7 @@ class Trainer {
 
  private:
   double Step(HostState state, StepSize<float> size) {
-    if (!job_.ReturnsGradient() && optimizer_.IsPlain() &&
-        network_->CanStepInPlace(std::ssize(batches_.rows()))) {
+    if (steps_plainly_ && network_->CanStepInPlace(std::ssize(batches_.rows()))) {
       return network_->AddGradient(batches_, state, -size.rate, state.floats);
     }
     gradient_.resize(layout_.parameter_size());
@@ -63,6 +90,8 @@ class Trainer {
       return network_->AddGradient(batches_, state, batches_.share(), gradient_.data());
     }
     const double loss = network_->AddGradient(batches_, state, 1, gradient_.data());
+    for (size_t i = 0; i < part_of_.size(); ++i)
+      gradient_[i] /= static_cast<float>(batches_.ages()[part_of_[i]] + batches_.step());
     FlatKernels::Get().Step(optimizer_.rule(), size, gradient_.data(), state.floats,
                             first_moment_.data(), second_moment_.data(), layout_.parameter_size());
     return loss;
@@ -72,9 +101,13 @@ class Trainer {
   const StateLayout& layout_;
   const Optimizer optimizer_;
   std::unique_ptr<Network> network_;
+  const absl::Span<const int32_t> part_of_;
+  const bool steps_plainly_ = job_.HasSmallLearner() ||
+                              (!job_.ReturnsGradient() && optimizer_.IsPlain() && part_of_.empty());
   ClientBatches batches_;
   ModelState state_;
   at::Tensor position_;
+  const HostState pointers_;
   // Zero between steps, and empty until a step needs it.
   FloatBuffer gradient_;
   FloatBuffer first_moment_;
@@ -89,7 +122,9 @@ class ThreadedEngine final : public Engine {
         source_(std::move(source)),
         device_(device),
         pool_(pool),
-        threads_(clients_in_flight) {}
+        threads_(clients_in_flight) {
+    if (job.AgedParts() > 0) part_of_ = PartOfEach(job.model, layout(), job.AgedParts());
+  }
 
   const StateLayout& layout() const override { return source_.layout; }
   int64_t clients_in_flight() const override { return std::ssize(threads_); }
@@ -97,30 +132,55 @@ class ThreadedEngine final : public Engine {
 
   absl::StatusOr<at::Tensor> Train(const TrainRequest& request, ResultSink& sink) override {
     device_.Enter(pb::Activity::TRAIN);
-    at::Tensor figures = at::zeros({std::ssize(request.clients), 2}, at::kDouble);
+    const absl::Span<const Visit> visits = request.visits;
+    at::Tensor figures = at::zeros({std::ssize(visits), 2}, at::kDouble);
+    if (visits.empty()) return figures;
+    double* losses = figures.data_ptr<double>();
+    const HostStates starts(request.start);
     const auto train = [&](int thread, int64_t position) {
       if (request.cancelled) return;
       std::unique_ptr<Trainer>& trainer = threads_[thread].trainer;
-      if (trainer == nullptr) trainer = std::make_unique<Trainer>(job_, source_);
-      figures.data_ptr<double>()[2 * position] = trainer->Train(request, position, thread, sink);
+      if (trainer == nullptr) trainer = std::make_unique<Trainer>(job_, source_, part_of_);
+      losses[2 * position] =
+          trainer->Train(request, position, starts[visits[position].start_row], thread, sink);
     };
-    RETURN_IF_ERROR(pool_.ForEach(figures.size(0), train, static_cast<int>(threads_.size())));
+    constexpr int64_t kNanosPerVisit = 150;
+    const int64_t examples =
+        LocalWorkOf(job_.experiment, job_.store.ClientSize(visits[0].client)).examples;
+    RETURN_IF_ERROR(ForEach(std::ssize(visits), kNanosPerVisit + examples * example_nanos_, train));
     if (request.cancelled) return absl::CancelledError("the run was cancelled");
     return figures;
   }
 
   absl::StatusOr<at::Tensor> Evaluate(const ModelState& state, int64_t first,
                                       int64_t end) override {
+    std::vector<Query> batches;
+    for (int64_t batch = first; batch < end; ++batch) batches.push_back({0, job_.TestBatch(batch)});
     at::Tensor scores = at::zeros({end - first, 2}, at::kDouble);
-    const auto evaluate = [&](int thread, int64_t index) {
-      std::unique_ptr<Network>& scorer = threads_[thread].scorer;
-      if (scorer == nullptr) scorer = source_.make(Mode::kEvaluate, layout());
-      const Score score = scorer->Evaluate(job_.TestBatch(first + index), PointersOf(state));
-      scores.data_ptr<double>()[2 * index] = score.loss;
-      scores.data_ptr<double>()[2 * index + 1] = score.correct;
-    };
-    RETURN_IF_ERROR(pool_.ForEach(end - first, evaluate, static_cast<int>(threads_.size())));
+    const Table& table = job_.store.test();
+    RETURN_IF_ERROR(
+        Predict(state, table, batches, [&](int, int64_t batch, absl::Span<const float> outputs) {
+          const Score score =
+              ScoreOutputs(job_.experiment.model().loss(), outputs, table, batches[batch].rows);
+          scores.data_ptr<double>()[2 * batch] = score.loss;
+          scores.data_ptr<double>()[2 * batch + 1] = score.correct;
+        }));
     return scores;
+  }
+
+  absl::Status Predict(const ModelState& states, const Table& table,
+                       absl::Span<const Query> queries, OutputSink sink) override {
+    if (queries.empty()) return absl::OkStatus();
+    const HostStates models(states);
+    const auto predict = [&](int thread, int64_t index) {
+      ThreadState& own = threads_[thread];
+      if (own.scorer == nullptr) own.scorer = source_.make(Mode::kEvaluate, layout());
+      const Query& query = queries[index];
+      own.outputs.resize(query.rows.size() * job_.model.output_shape(0));
+      own.scorer->Predict(table, query.rows, models[query.state_row], own.outputs.data());
+      sink(thread, index, own.outputs);
+    };
+    return ForEach(std::ssize(queries), std::ssize(queries[0].rows) * example_nanos_, predict);
   }
 
  private:
@@ -128,12 +188,20 @@ class ThreadedEngine final : public Engine {
   struct ThreadState {
     std::unique_ptr<Trainer> trainer;
     std::unique_ptr<Network> scorer;
+    FloatBuffer outputs;
   };
+
+  absl::Status ForEach(int64_t count, int64_t nanos, ThreadPool::Task task) {
+    return pool_.ForEachOfCost(count, nanos, task, static_cast<int>(threads_.size()));
+  }
 
   const Job& job_;
   const NetworkSource source_;
   Device& device_;
   ThreadPool& pool_;
+  const int64_t example_nanos_ = NanosPerExample(job_.model);
+  // Empty unless the job has aged parts.
+  std::vector<int32_t> part_of_;
   std::vector<ThreadState> threads_;
 };
 

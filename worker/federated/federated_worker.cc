@@ -6,9 +6,7 @@
 #include <numeric>
 #include <optional>
 
-#include "common/exit.h"
 #include "common/protocol.h"
-#include "worker/engine/memory_plan.h"
 #include "worker/flat/kernels.h"
 
 namespace fedflock {
@@ -36,10 +34,11 @@ void CopyColumn(const at::Tensor& pairs, int column,
 
 FederatedWorker::FederatedWorker(const Job& job, const PlannedEngine& engine,
                                  Collective& collective, const Weights& start, Device& device,
-                                 ThreadPool& pool)
+                                 ThreadPool& pool, std::vector<std::string>& notes)
     : job_(job),
       engine_(*engine.engine),
-      least_bytes_(engine.least_bytes),
+      planned_(engine),
+      notes_(notes),
       collective_(collective),
       device_(device),
       server_optimizer_(job.experiment.federated().server_optimizer()) {
@@ -76,7 +75,6 @@ absl::StatusOr<pb::Report::Round> FederatedWorker::RunRound(const pb::Command::R
   for (const int64_t position : outcome.diverged)
     report.add_diverged_clients(round.clients()[static_cast<int>(position)]);
   report.set_checksum(outcome.checksum);
-  report.set_clients_in_flight(static_cast<int>(engine_.clients_in_flight()));
   return report;
 }
 
@@ -101,13 +99,14 @@ absl::StatusOr<StepOutcome> FederatedWorker::Attempt(const pb::Command::Round& r
                                                      const SumPlan& plan,
                                                      const std::atomic<bool>& cancelled,
                                                      pb::Report::Round& report) {
+  std::vector<Visit> visits;
+  for (const int64_t client : round.clients()) visits.push_back({client, round.round()});
   const auto train = [&] {
     aggregator_->Begin(plan);
-    return engine_.Train(
-        {round.round(), round.clients(), aggregator_->model(), round.client_lr_factor(), cancelled},
-        *aggregator_);
+    return engine_.Train({visits, aggregator_->model(), round.client_lr_factor(), cancelled},
+                         *aggregator_);
   };
-  ASSIGN_OR_RETURN(const at::Tensor figures, WithinMemory(train, report));
+  ASSIGN_OR_RETURN(const at::Tensor figures, planned_.WithinMemory(train, device_, notes_));
   const PendingCopy client_figures = device_.Download(figures);
 
   device_.Enter(pb::Activity::REDUCE);
@@ -124,7 +123,7 @@ absl::StatusOr<StepOutcome> FederatedWorker::Attempt(const pb::Command::Round& r
       return engine_.Evaluate(aggregator_->model(), round.first_test_batch(),
                               round.end_test_batch());
     };
-    ASSIGN_OR_RETURN(const at::Tensor scores, WithinMemory(evaluate, report));
+    ASSIGN_OR_RETURN(const at::Tensor scores, planned_.WithinMemory(evaluate, device_, notes_));
     test_figures = device_.Download(scores);
   }
   device_.Enter(pb::Activity::IDLE);
@@ -139,24 +138,6 @@ absl::StatusOr<StepOutcome> FederatedWorker::Attempt(const pb::Command::Round& r
     CopyColumn(test_figures->Wait(), 1, *report.mutable_test_correct());
   }
   return aggregator_->Outcome();
-}
-
-absl::StatusOr<at::Tensor> FederatedWorker::WithinMemory(
-    absl::FunctionRef<absl::StatusOr<at::Tensor>()> work, pb::Report::Round& report) {
-  while (true) {
-    absl::StatusOr<at::Tensor> result;
-    absl::Status status = CatchExceptions([&] { return (result = work()).status(); });
-    if (status.ok()) return result;
-    if (!absl::IsResourceExhausted(status)) return status;
-    const int64_t before = engine_.clients_in_flight();
-    engine_.Shrink(CeilDiv(before, 2));
-    device_.ReleaseCache();
-    if (before == 1)
-      return absl::ResourceExhaustedError(OneClientDoesNotFit(least_bytes_, device_.FreeBytes()));
-    report.add_notes(absl::StrCat("out of memory with ", before,
-                                  " clients in flight; going on with ",
-                                  engine_.clients_in_flight()));
-  }
 }
 
 }  // namespace fedflock

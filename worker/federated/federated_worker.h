@@ -4,7 +4,6 @@
 #include <memory>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "common/model/weights.h"
 #include "common/status.h"
 #include "proto/messages.pb.h"
@@ -18,8 +17,10 @@ namespace fedflock {
 // server step, so no tensor passes through the coordinator. The arguments must outlive it.
 class FederatedWorker {
  public:
+  // What the user should be told goes to `notes`.
   FederatedWorker(const Job& job, const PlannedEngine& engine, Collective& collective,
-                  const Weights& start, Device& device, ThreadPool& pool);
+                  const Weights& start, Device& device, ThreadPool& pool,
+                  std::vector<std::string>& notes);
 
   // Trains this worker's clients, sums with the other workers, steps the model and scores it. All
   // of that is queued on the device before the host waits, once, for the round's figures.
@@ -33,13 +34,11 @@ class FederatedWorker {
   absl::StatusOr<StepOutcome> Attempt(const pb::Command::Round& round, const SumPlan& plan,
                                       const std::atomic<bool>& cancelled,
                                       pb::Report::Round& report);
-  // Repeats `work` with half the clients in flight each time that it runs out of memory.
-  absl::StatusOr<at::Tensor> WithinMemory(absl::FunctionRef<absl::StatusOr<at::Tensor>()> work,
-                                          pb::Report::Round& report);
 
   const Job& job_;
   Engine& engine_;
-  const int64_t least_bytes_;
+  const PlannedEngine& planned_;
+  std::vector<std::string>& notes_;
   Collective& collective_;
   Device& device_;
   const Optimizer server_optimizer_;

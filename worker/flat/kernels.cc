@@ -55,6 +55,12 @@ class Kernels final : public FlatKernels {
                       rule.moments() > 1 ? second : weights, count});
   }
 
+  void Blend(const float* a, float a_weight, const float* b, float b_weight, float* out,
+             int64_t count) const override {
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) out[i] = a[i] * a_weight + b[i] * b_weight;
+  }
+
   float LargestChange(const float* values, const float* base, int64_t count) const override {
     // Magnitudes order as their bits do, with infinity and NaN on top.
     int32_t largest = 0;

@@ -46,6 +46,10 @@ class FlatKernels {
   virtual void Step(const UpdateRule& rule, StepSize<float> size, float* gradient, float* weights,
                     float* first, float* second, int64_t count) const = 0;
 
+  // out = a * a_weight + b * b_weight, where `out` may be `a`.
+  virtual void Blend(const float* a, float a_weight, const float* b, float b_weight, float* out,
+                     int64_t count) const = 0;
+
   // The largest |values - base|: not finite where any is not.
   virtual float LargestChange(const float* values, const float* base, int64_t count) const = 0;
   // sums += round((values - base) * scale), which must lie within 2^51.

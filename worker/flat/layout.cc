@@ -1,7 +1,6 @@
 #include "worker/flat/layout.h"
 
 namespace fedflock {
-namespace {
 
 Arrangement Contiguous(absl::Span<const int64_t> shape) {
   Arrangement arrangement{Shape(shape.begin(), shape.end())};
@@ -10,6 +9,19 @@ Arrangement Contiguous(absl::Span<const int64_t> shape) {
   }
   return arrangement;
 }
+
+std::vector<int32_t> TensorPlace::Offsets() const {
+  std::vector offsets{static_cast<int32_t>(offset)};
+  offsets.reserve(ElementCount(arrangement.sizes));
+  for (int64_t dimension = std::ssize(arrangement.sizes) - 1; dimension >= 0; --dimension) {
+    const int64_t inner = std::ssize(offsets);
+    for (int64_t i = 0; i < (arrangement.sizes[dimension] - 1) * inner; ++i)
+      offsets.push_back(static_cast<int32_t>(offsets[i] + arrangement.strides[dimension]));
+  }
+  return offsets;
+}
+
+namespace {
 
 int64_t Reach(const Arrangement& arrangement) {
   int64_t last = 0;

@@ -22,6 +22,7 @@ struct Arrangement {
 
   bool operator==(const Arrangement&) const = default;
 };
+Arrangement Contiguous(absl::Span<const int64_t> shape);
 using Arrangements = absl::flat_hash_map<std::string, Arrangement>;
 
 struct TensorPlace {
@@ -32,6 +33,8 @@ struct TensorPlace {
   int64_t extent = 0;
 
   bool is_integer() const { return role == pb::StateTensor::INTEGER_BUFFER; }
+  // Of each element in the flat buffer, in PyTorch's order.
+  std::vector<int32_t> Offsets() const;
 };
 
 // A model's state as two flat buffers: floats, with the parameters first, and integers. The engine

@@ -24,18 +24,6 @@ int64_t PassRows(const Plan& plan, const pb::Graph& graph, int64_t batch) {
                  CeilDiv(batch, std::clamp<int64_t>(kMaxPassFloats / floats, 1, kMaxPassRows)));
 }
 
-double Correct(pb::Model::Loss loss, const float* outputs, int64_t count,
-               absl::Span<const float> targets) {
-  if (loss == pb::Model::cross_entropy) {
-    return std::max_element(outputs, outputs + count) - outputs == static_cast<int64_t>(targets[0])
-               ? 1
-               : 0;
-  }
-  double hits = 0;
-  for (int64_t i = 0; i < count; ++i) hits += (outputs[i] > 0) == (targets[i] > 0.5F) ? 1 : 0;
-  return hits / static_cast<double>(count);
-}
-
 template <typename T>
 T* At(T* buffer, int64_t offset) {
   return offset < 0 || buffer == nullptr ? nullptr : buffer + offset;
@@ -103,22 +91,17 @@ class NativeNetwork final : public Network {
     return loss;
   }
 
-  Score Evaluate(absl::Span<const int32_t> test_rows, HostState state) override {
-    const Table& table = job_.store.test();
+  void Predict(const Table& table, absl::Span<const int32_t> all, HostState state,
+               float* outputs) override {
     const Step& last = steps_.back();
-    Score score;
-    for (int64_t first = 0; first < std::ssize(test_rows); first += pass_rows_) {
-      const absl::Span<const int32_t> rows = test_rows.subspan(first, pass_rows_);
+    for (int64_t first = 0; first < std::ssize(all); first += pass_rows_) {
+      const absl::Span<const int32_t> rows = all.subspan(first, pass_rows_);
       for (Step& step : steps_) Bind(step, std::ssize(rows), state.floats);
       Gather(table, rows);
       Forward();
-      score.loss += Loss(table, rows, 0);
-      for (int64_t i = 0; i < std::ssize(rows); ++i) {
-        score.correct += Correct(job_.experiment.model().loss(), &last.y[i * last.stage.out.pitch],
-                                 last.stage.out.channels, table.Targets(rows[i]));
-      }
+      for (int64_t i = 0; i < std::ssize(rows); ++i)
+        outputs = std::copy_n(&last.y[i * last.stage.out.pitch], last.stage.out.channels, outputs);
     }
-    return score;
   }
 
  private:

@@ -12,6 +12,7 @@
 #include <algorithm>
 
 #include "common/model/graph.h"
+#include "worker/flat/parts.h"
 
 namespace fedflock {
 namespace {
@@ -69,22 +70,28 @@ ClientStack::ClientStack(const Job& job, const StateLayout& layout, const Device
       runner_(job.model, job.model.train(),
               ProductPrecision::For(job.experiment.precision(), device)),
       dropout_nodes_(DropoutNodes(job.model.train())),
+      rows_field_(SlotRecord::AgesField(dropout_nodes_.size()) + job.AgedParts()),
       state_(ModelState::Zeros(layout, device, {slots})),
-      records_(
-          at::zeros({slots * (SlotRecord::RowsField(dropout_nodes_.size()) + job.LargestBatch())},
-                    state_.integers.options())),
+      records_(at::zeros({slots * (rows_field_ + job.LargestBatch())}, state_.integers.options())),
       losses_(at::zeros({slots}, at::dtype(at::kDouble).device(device))) {
   const auto buffer = [&] { return state_.floats.new_zeros({slots, layout.parameter_size()}); };
   if (job.experiment.precision() == pb::Experiment::fp16) scaler_.emplace(slots, device);
-  if (job.ReturnsGradient() || !optimizer_.IsPlain() || scaler_) gradient_ = buffer();
+  if (job.AgedParts() > 0) {
+    const std::vector<int32_t> part_of = PartOfEach(job.model, layout, job.AgedParts());
+    part_of_ = HostView(part_of.data(), {std::ssize(part_of)}, at::kInt).to(device, at::kLong);
+  }
+  if (job.ReturnsGradient() || !optimizer_.IsPlain() || scaler_ || part_of_.defined())
+    gradient_ = buffer();
   if (optimizer_.rule().moments() > 0) first_moment_ = buffer();
   if (optimizer_.rule().moments() > 1) second_moment_ = buffer();
 }
 
-void ClientStack::Reset(const at::Tensor& slots, const ModelState& start) {
-  state_.floats.index_copy_(0, slots, start.floats.expand({slots.numel(), -1}));
-  if (layout_.integer_size() > 0)
-    state_.integers.index_copy_(0, slots, start.integers.expand({slots.numel(), -1}));
+void ClientStack::Reset(const at::Tensor& slots, const ModelState& start, const at::Tensor& rows) {
+  const auto chosen = [&](const at::Tensor& states) {
+    return states.dim() == 1 ? states.expand({slots.numel(), -1}) : states.index_select(0, rows);
+  };
+  state_.floats.index_copy_(0, slots, chosen(start.floats));
+  if (layout_.integer_size() > 0) state_.integers.index_copy_(0, slots, chosen(start.integers));
   losses_.index_fill_(0, slots, 0);
   if (scaler_) scaler_->Reset(slots);
   if (job_.ReturnsGradient()) gradient_.index_fill_(0, slots, 0);
@@ -98,10 +105,9 @@ void ClientStack::Load(const at::Tensor& records) {
 }
 
 void ClientStack::Step(const StepShape& shape) {
-  const int64_t rows_field = SlotRecord::RowsField(dropout_nodes_.size());
   const at::Tensor records =
-      FirstRows(records_, shape.slots * (rows_field + shape.width)).view({shape.slots, -1});
-  const at::Tensor rows = records.narrow(1, rows_field, shape.width);
+      FirstRows(records_, shape.slots * (rows_field_ + shape.width)).view({shape.slots, -1});
+  const at::Tensor rows = records.narrow(1, rows_field_, shape.width);
   const at::Tensor row_counts = records.select(1, SlotRecord::kRowCount);
   const at::Tensor row_mask =
       shape.padded
@@ -135,7 +141,7 @@ void ClientStack::Step(const StepShape& shape) {
   const std::vector<at::Tensor> gradients = torch::autograd::grad({objective.sum()}, parameters);
   losses = losses.detach();
   FirstRows(losses_, shape.slots).add_(losses);
-  Update(records.narrow(1, SlotRecord::kStepSize, 1).view(at::kFloat), gradients, losses);
+  Update(records, gradients, losses);
 }
 
 at::Tensor ClientStack::Forward(const at::Tensor& records, const at::Tensor& rows,
@@ -159,9 +165,10 @@ at::Tensor ClientStack::Forward(const at::Tensor& records, const at::Tensor& row
       runner_.Run({vmap.Wrap(examples), mapped, dropout, vmap.Wrap(row_mask)}));
 }
 
-void ClientStack::Update(const at::Tensor& step_sizes, absl::Span<const at::Tensor> gradients,
+void ClientStack::Update(const at::Tensor& records, absl::Span<const at::Tensor> gradients,
                          const at::Tensor& losses) {
-  const int64_t slots = step_sizes.size(0);
+  const int64_t slots = records.size(0);
+  const at::Tensor step_sizes = records.narrow(1, SlotRecord::kStepSize, 1).view(at::kFloat);
   const StepSize<at::Tensor> size{step_sizes.narrow(1, 0, 1), step_sizes.narrow(1, 1, 1)};
   const at::Tensor weights = FirstRows(state_.floats, slots).narrow(1, 0, layout_.parameter_size());
   const at::Tensor flat_gradient = FirstRows(gradient_, slots);
@@ -186,6 +193,11 @@ void ClientStack::Update(const at::Tensor& step_sizes, absl::Span<const at::Tens
   for_each_parameter(flat_gradient, [](const at::Tensor& target, const at::Tensor& gradient) {
     target.copy_(gradient);
   });
+  if (part_of_.defined()) {
+    const at::Tensor ages =
+        records.narrow(1, SlotRecord::AgesField(dropout_nodes_.size()), job_.AgedParts());
+    flat_gradient.div_(ages.to(at::kFloat).index_select(1, part_of_));
+  }
   StepTensors(optimizer_.rule(), size, flat_gradient, weights, FirstRows(first_moment_, slots),
               FirstRows(second_moment_, slots),
               scaler_ ? scaler_->Unscale(flat_gradient, losses) : at::Tensor());

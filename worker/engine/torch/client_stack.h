@@ -25,8 +25,9 @@ class ClientStack {
   ClientStack(const Job& job, const StateLayout& layout, const DeviceTable& data, int64_t slots,
               at::Device device);
 
-  // Gives `slots` a fresh client that starts from `start`.
-  void Reset(const at::Tensor& slots, const ModelState& start);
+  // Gives `slots` a fresh client that starts from `start`, or where that is a stack, from its
+  // `rows`.
+  void Reset(const at::Tensor& slots, const ModelState& start, const at::Tensor& rows);
 
   // Sets the `SlotRecord`s for the next step.
   void Load(const at::Tensor& records);
@@ -40,7 +41,7 @@ class ClientStack {
  private:
   at::Tensor Forward(const at::Tensor& records, const at::Tensor& rows, const at::Tensor& row_mask,
                      absl::Span<const at::Tensor> state) const;
-  void Update(const at::Tensor& step_sizes, absl::Span<const at::Tensor> gradients,
+  void Update(const at::Tensor& records, absl::Span<const at::Tensor> gradients,
               const at::Tensor& losses);
 
   const Job& job_;
@@ -49,6 +50,7 @@ class ClientStack {
   const Optimizer optimizer_;
   const GraphRunner runner_;
   const std::vector<int> dropout_nodes_;
+  const int64_t rows_field_;
   ModelState state_;
   at::Tensor records_;
   at::Tensor losses_;
@@ -56,6 +58,8 @@ class ClientStack {
   at::Tensor gradient_;
   at::Tensor first_moment_;
   at::Tensor second_moment_;
+  // Undefined unless the job has aged parts.
+  at::Tensor part_of_;
   // For fp16.
   std::optional<LossScaler> scaler_;
 };

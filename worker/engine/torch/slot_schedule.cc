@@ -6,6 +6,8 @@
 #include <queue>
 #include <utility>
 
+#include "common/protocol.h"
+
 namespace fedflock {
 namespace {
 
@@ -22,6 +24,10 @@ TableRange Append(std::vector<int64_t>& table, Write write) {
   return {begin, std::ssize(table) - begin};
 }
 
+TableRange AppendAll(std::vector<int64_t>& table, absl::Span<const int64_t> values) {
+  return Append(table, [&] { table.insert(table.end(), values.begin(), values.end()); });
+}
+
 }  // namespace
 
 SlotSchedule::SlotSchedule(const Job& job, int64_t slots, std::vector<int> dropout_nodes,
@@ -32,10 +38,9 @@ SlotSchedule::SlotSchedule(const Job& job, int64_t slots, std::vector<int> dropo
       admit_(std::move(admit)),
       slots_(slots, Slot{ClientBatches(job)}) {}
 
-void SlotSchedule::Start(int64_t round, absl::Span<const int64_t> clients,
-                         absl::Span<const int64_t> positions, double lr_factor) {
-  round_ = round;
-  clients_ = clients;
+void SlotSchedule::Start(absl::Span<const Visit> visits, absl::Span<const int64_t> positions,
+                         double lr_factor) {
+  visits_ = visits;
   lr_factor_ = lr_factor;
   active_ = std::min(std::ssize(slots_), std::ssize(positions));
 
@@ -48,8 +53,8 @@ void SlotSchedule::Start(int64_t round, absl::Span<const int64_t> clients,
     const auto [batches, queue] = loads.top();
     loads.pop();
     queues[queue].push_back(position);
-    loads.emplace(batches + CeilDiv(job_.store.ClientSize(clients[position]), job_.LargestBatch()),
-                  queue);
+    const int64_t rows = job_.store.ClientSize(visits[position].client);
+    loads.emplace(batches + LocalWorkOf(job_.experiment, rows).steps, queue);
   }
   for (int64_t slot = active_ - 1; slot >= 0; --slot, loads.pop()) {
     const std::vector<int64_t>& queue = queues[loads.top().second];
@@ -62,16 +67,19 @@ std::optional<Tick> SlotSchedule::Next(std::vector<int64_t>& table) {
   while (active_ > 0 && slots_[active_ - 1].queue.empty()) --active_;
   if (active_ == 0) return std::nullopt;
   Tick tick;
+  std::vector<int64_t> start_rows;
   tick.starting_slots = Append(table, [&] {
     for (int64_t i = 0; i < active_; ++i) {
       Slot& slot = slots_[i];
       if (!std::exchange(slot.busy, true)) {
-        slot.batches.Start(round_, clients_[slot.queue.back()]);
+        slot.batches.Start(visits_[slot.queue.back()]);
+        start_rows.push_back(visits_[slot.queue.back()].start_row);
         table.push_back(i);
       }
       slot.batches.Next();
     }
   });
+  tick.starting_rows = AppendAll(table, start_rows);
   tick.shape = ShapeOf(active_);
   tick.records = Append(table, [&] {
     // A slot without a client repeats the first one's batch, and nobody reads its result.
@@ -90,8 +98,7 @@ std::optional<Tick> SlotSchedule::Next(std::vector<int64_t>& table) {
       slot.busy = false;
     }
   });
-  tick.finishing_positions =
-      Append(table, [&] { table.insert(table.end(), positions.begin(), positions.end()); });
+  tick.finishing_positions = AppendAll(table, positions);
   return tick;
 }
 
@@ -118,6 +125,8 @@ void SlotSchedule::AppendRecord(const ClientBatches& batches, int64_t width,
     table.insert(table.end(),
                  {static_cast<int64_t>(key & UINT32_MAX), static_cast<int64_t>(key >> 32)});
   }
+  for (const int64_t age : batches.ages().first(job_.AgedParts()))
+    table.push_back(age + batches.step());
   for (const int32_t row : rows) table.push_back(admit_(row));
   // Padding repeats a real row, so it is finite wherever the batch is.
   const int64_t last = table.back();

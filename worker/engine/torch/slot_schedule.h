@@ -32,10 +32,11 @@ struct SlotRecord {
   static constexpr int64_t kStepSize = 1;
   // The low and high half of a key for each dropout.
   static constexpr int64_t kKeys = 2;
-  // The numbers of the rows.
-  static constexpr int64_t RowsField(size_t dropouts) {
+  // The age of each of the job's aged parts.
+  static constexpr int64_t AgesField(size_t dropouts) {
     return kKeys + 2 * static_cast<int64_t>(dropouts);
   }
+  // The numbers of the rows follow those.
 };
 
 // A range of the table that `SlotSchedule::Next` writes.
@@ -47,8 +48,9 @@ struct TableRange {
 // One step of all slots.
 struct Tick {
   StepShape shape;
-  // Slots that take a new client before the step.
+  // Slots that take a new client before the step, and the rows that those start from.
   TableRange starting_slots;
+  TableRange starting_rows;
   TableRange records;
   // Slots whose client is done after it, and those clients' positions in the request.
   TableRange finishing_slots;
@@ -64,9 +66,8 @@ class SlotSchedule {
   SlotSchedule(const Job& job, int64_t slots, std::vector<int> dropout_nodes,
                std::function<int64_t(int32_t)> admit);
 
-  // Plans for those of `clients` that are at `positions`.
-  void Start(int64_t round, absl::Span<const int64_t> clients, absl::Span<const int64_t> positions,
-             double lr_factor);
+  // Plans for those of `visits` that are at `positions`.
+  void Start(absl::Span<const Visit> visits, absl::Span<const int64_t> positions, double lr_factor);
   // Appends the next tick's numbers to `table`. Empty after the last.
   std::optional<Tick> Next(std::vector<int64_t>& table);
 
@@ -86,8 +87,7 @@ class SlotSchedule {
   const std::vector<int> dropout_nodes_;
   const std::function<int64_t(int32_t)> admit_;
   std::vector<Slot> slots_;
-  int64_t round_ = 0;
-  absl::Span<const int64_t> clients_;
+  absl::Span<const Visit> visits_;
   double lr_factor_ = 1;
   // Slots that still have work.
   int64_t active_ = 0;

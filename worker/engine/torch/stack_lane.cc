@@ -21,7 +21,7 @@ StackLane::StackLane(const Job& job, const StateLayout& layout, DeviceTable data
 void StackLane::Start(const TrainRequest& request, absl::Span<const int64_t> positions) {
   request_ = &request;
   earlier_window_.reset();
-  schedule_.Start(request.round, request.clients, positions, request.lr_factor);
+  schedule_.Start(request.visits, positions, request.lr_factor);
   lane_->FollowMain();
 }
 
@@ -52,7 +52,8 @@ bool StackLane::RunTick(ResultSink& sink, const at::Tensor& figures) {
   ModelState results;
   at::Tensor finished_figures;
   lane_->Run([&] {
-    if (tick.starting_slots.size > 0) stack_.Reset(read(tick.starting_slots), request_->start);
+    if (tick.starting_slots.size > 0)
+      stack_.Reset(read(tick.starting_slots), request_->start, read(tick.starting_rows));
     stack_.Load(read(tick.records));
     Step(tick.shape);
     if (tick.finishing_slots.size == 0) return;

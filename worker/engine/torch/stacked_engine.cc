@@ -1,7 +1,9 @@
 #include "worker/engine/torch/stacked_engine.h"
 
 #include <ATen/functorch/BatchedFallback.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 
@@ -37,7 +39,7 @@ class Stacked final : public StackedEngine {
     const Store& store = job.store;
     if (staging_bytes_ == 0) train_data_.emplace(store, store.train(), 0, device);
     if (store.test_rows().empty()) return;
-    if (train_data_ && store.test().y.data() == store.train().y.data()) {
+    if (train_data_ && store.tests_on_training_table()) {
       test_data_ = train_data_;
     } else {
       test_data_.emplace(store, store.test(),
@@ -66,7 +68,8 @@ class Stacked final : public StackedEngine {
     constexpr int64_t kTrialSteps = 4;
     int64_t largest = 0;
     while (job_.store.ClientSize(largest) < job_.store.largest_client()) ++largest;
-    const std::vector<int64_t> clients(slots_, largest);
+    const std::vector<int64_t> ages(job_.AgedParts());
+    const std::vector visits(slots_, Visit{.client = largest, .ages = ages});
     const ModelState start = ModelState::Zeros(layout_, device_.torch());
     const std::atomic<bool> cancelled = false;
     NoSink sink;
@@ -74,7 +77,7 @@ class Stacked final : public StackedEngine {
     // The first try captures the steps.
     for (int tries = 0; tries < 3; ++tries) {
       const absl::Time begin = device_.Now()->Wait();
-      RETURN_IF_ERROR(TrainFor({0, clients, start, 0, cancelled}, sink, kTrialSteps).status());
+      RETURN_IF_ERROR(TrainFor({visits, start, 0, cancelled}, sink, kTrialSteps).status());
       best = std::min(best, device_.Now()->Wait() - begin);
     }
     return absl::ToDoubleSeconds(best);
@@ -84,19 +87,13 @@ class Stacked final : public StackedEngine {
                                       int64_t end) override {
     at::Tensor scores = at::zeros({end - first, 2}, at::dtype(at::kDouble).device(device_.torch()));
     if (!test_data_ || first == end) return scores;
-    std::vector<at::Tensor> tensors;
-    for (const TensorPlace& place : layout_.places()) tensors.push_back(state.View(place));
+    const std::vector<at::Tensor> tensors = TensorsOf(state);
     const pb::Model::Loss loss = job_.experiment.model().loss();
     for (int64_t batch = first; batch < end; batch += TestBatchesAtOnce()) {
       const int64_t batches = std::min(TestBatchesAtOnce(), end - batch);
-      std::vector<int64_t> numbers;
-      for (const int32_t row :
-           job_.store.test_rows().subspan(batch * kTestBatchRows, batches * kTestBatchRows)) {
-        numbers.push_back(test_data_->Admit(row));
-      }
-      test_data_->Flush();
       const at::Tensor rows =
-          device_.Upload(HostView(numbers.data(), {std::ssize(numbers)}, at::kLong));
+          Bring(job_.store.test_rows().subspan(batch * kTestBatchRows, batches * kTestBatchRows),
+                *test_data_);
       const at::Tensor outputs = scorer_.Run({test_data_->Examples(rows), tensors});
       const at::Tensor targets = test_data_->Targets(rows);
       const at::Tensor each = at::stack(
@@ -108,7 +105,51 @@ class Stacked final : public StackedEngine {
     return scores;
   }
 
+  absl::Status Predict(const ModelState& states, const Table& table,
+                       absl::Span<const Query> queries, OutputSink sink) override {
+    const int64_t at_once = TestBatchesAtOnce() * kTestBatchRows;
+    const bool training = &table == &job_.store.train();
+    std::optional<DeviceTable> data = training ? train_data_ : test_data_;
+    if (!data) data.emplace(job_.store, table, at_once, device_);
+    // The host takes one query's outputs while the device computes the next.
+    PendingCopy earlier;
+    for (int64_t index = 0; index <= std::ssize(queries); ++index) {
+      PendingCopy current;
+      if (index < std::ssize(queries)) {
+        const auto& [row, rows] = queries[index];
+        const std::vector<at::Tensor> tensors =
+            TensorsOf({states.floats[row], states.integers[row]});
+        std::vector<at::Tensor> outputs;
+        for (int64_t first = 0; first < std::ssize(rows); first += at_once)
+          outputs.push_back(
+              scorer_.Run({data->Examples(Bring(rows.subspan(first, at_once), *data)), tensors}));
+        current = device_.Download(at::cat(outputs));
+      }
+      if (index > 0) {
+        const at::Tensor& outputs = earlier.Wait();
+        sink(0, index - 1, {outputs.const_data_ptr<float>(), static_cast<size_t>(outputs.numel())});
+      }
+      earlier = std::move(current);
+    }
+    return absl::OkStatus();
+  }
+
  private:
+  std::vector<at::Tensor> TensorsOf(const ModelState& state) const {
+    std::vector<at::Tensor> tensors;
+    for (const TensorPlace& place : layout_.places()) tensors.push_back(state.View(place));
+    return tensors;
+  }
+
+  // Has `data` hold `rows`, and returns where they are in it.
+  at::Tensor Bring(absl::Span<const int32_t> rows, DeviceTable& data) const {
+    const at::Tensor numbers = at::empty({std::ssize(rows)}, at::kLong);
+    std::ranges::transform(rows, numbers.data_ptr<int64_t>(),
+                           [&](int32_t row) { return data.Admit(row); });
+    data.Flush();
+    return device_.Upload(numbers);
+  }
+
   // About as many rows as train at once, for which the plan has memory.
   int64_t TestBatchesAtOnce() const {
     if (MixesRows(job_.model.eval())) return 1;
@@ -138,9 +179,9 @@ class Stacked final : public StackedEngine {
                                       int64_t max_steps) {
     if (lanes_.empty()) MakeLanes();
     at::Tensor figures =
-        at::zeros({std::ssize(request.clients), 2}, at::dtype(at::kDouble).device(device_.torch()));
+        at::zeros({std::ssize(request.visits), 2}, at::dtype(at::kDouble).device(device_.torch()));
     std::vector<std::vector<int64_t>> positions(lanes_.size());
-    for (int64_t i = 0; i < std::ssize(request.clients); ++i)
+    for (int64_t i = 0; i < std::ssize(request.visits); ++i)
       positions[i % lanes_.size()].push_back(i);
     for (size_t lane = 0; lane < lanes_.size(); ++lane)
       lanes_[lane]->Start(request, positions[lane]);

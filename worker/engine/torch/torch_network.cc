@@ -66,14 +66,15 @@ class TorchNetwork final : public Network {
     return loss.item<double>() * static_cast<double>(batch.rows().size());
   }
 
-  Score Evaluate(absl::Span<const int32_t> test_rows, HostState state) override {
+  void Predict(const Table& table, absl::Span<const int32_t> rows, HostState state,
+               float* outputs) override {
     Bind(state);
     const at::NoGradGuard no_gradients;
-    const auto [x, y] = Gather(job_.store.test(), test_rows);
-    const at::Tensor outputs = runner_.Run({x, tensors_});
-    const pb::Model::Loss loss = job_.experiment.model().loss();
-    return {RowLosses(loss, outputs, y).sum(at::kDouble).item<double>(),
-            RowHits(loss, outputs, y).sum().item<double>()};
+    for (int64_t first = 0; first < std::ssize(rows); first += kTestBatchRows) {
+      const at::Tensor x = Gather(table, rows.subspan(first, kTestBatchRows)).first;
+      const at::Tensor batch = runner_.Run({x, tensors_}).contiguous();
+      outputs = std::copy_n(batch.const_data_ptr<float>(), batch.numel(), outputs);
+    }
   }
 
  private:

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cmath>
+#include <string_view>
+
+#include "proto/messages.pb.h"
+
+// The figures of an evaluation, in a round's metrics.
+namespace fedflock {
+
+inline void AddFigure(std::string_view name, double value, pb::RoundMetrics& round) {
+  pb::RoundMetrics::Figure& figure = *round.add_figures();
+  figure.set_name(name);
+  figure.set_value(value);
+}
+
+// NaN where the round has none of that name.
+inline double FigureOf(const pb::RoundMetrics& round, std::string_view name) {
+  for (const pb::RoundMetrics::Figure& figure : round.figures()) {
+    if (figure.name() == name) return figure.value();
+  }
+  return NAN;
+}
+
+}  // namespace fedflock

@@ -1,0 +1,183 @@
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/isfinite.h>
+#include <ATen/ops/maximum.h>
+#include <ATen/ops/where.h>
+
+#include <algorithm>
+
+#include "worker/gossip/model_rows.h"
+#include "worker/gossip/paged_matrix.h"
+
+namespace fedflock {
+namespace {
+
+// Gathers an engine's results in a matrix of rows.
+class Collector final : public ResultSink {
+ public:
+  explicit Collector(ModelState into) : into_(std::move(into)) {}
+
+  void Add(int /*thread*/, const at::Tensor& positions, const ModelState& states) override {
+    into_.floats.index_copy_(0, positions, states.floats);
+    if (states.integers.numel() > 0) into_.integers.index_copy_(0, positions, states.integers);
+  }
+
+ private:
+  ModelState into_;
+};
+
+// Small learners, which have private floats and merges of their own, never come here.
+class TensorRows final : public ModelRows {
+ public:
+  TensorRows(const RowContext& context, int64_t device_rows)
+      : context_(context),
+        format_(context.format),
+        engine_(*context.engine.engine),
+        device_(context.device),
+        matrix_(device_rows, format_.size(), device_) {}
+
+  absl::Status Reserve(int64_t rows) override { return matrix_.Reserve(rows); }
+  int64_t rows_at_once() const override { return engine_.clients_in_flight(); }
+  at::Tensor Read(absl::Span<const int32_t> rows) override { return matrix_.Read(rows); }
+  void Write(absl::Span<const int32_t> rows, const at::Tensor& values) override {
+    matrix_.Write(rows, values);
+  }
+
+  absl::Status Mix(absl::Span<const RowMix> mixes) override {
+    std::vector sorted(mixes.begin(), mixes.end());
+    std::ranges::stable_sort(sorted, std::greater(),
+                             [](const RowMix& mix) { return mix.terms.size(); });
+    for (int64_t first = 0; first < std::ssize(sorted); first += rows_at_once())
+      MixSome(absl::MakeSpan(sorted).subspan(first, rows_at_once()));
+    return absl::OkStatus();
+  }
+
+  absl::Status Train(absl::Span<const Visit> visits, absl::Span<const int32_t> outs,
+                     double lr_factor) override {
+    while (!visits.empty()) {
+      const size_t count = std::min<size_t>(visits.size(), rows_at_once());
+      RETURN_IF_ERROR(TrainSome(visits.first(count), outs.first(count), lr_factor));
+      visits.remove_prefix(count);
+      outs.remove_prefix(count);
+    }
+    return absl::OkStatus();
+  }
+
+  UpdateLog TakeLog() override {
+    UpdateLog log;
+    for (const auto& [visits, figures, kept] : std::exchange(trained_, {}))
+      log.Record(context_.job, visits, figures.Wait(), kept.Wait().const_data_ptr<bool>());
+    return log;
+  }
+
+  absl::Status Predict(const Table& table, absl::Span<const Query> queries,
+                       OutputSink sink) override {
+    for (int64_t first = 0; first < std::ssize(queries); first += rows_at_once()) {
+      const absl::Span<const Query> some = queries.subspan(first, rows_at_once());
+      std::vector renumbered(some.begin(), some.end());
+      const at::Tensor models = Gather(absl::MakeSpan(renumbered), &Query::state_row);
+      RETURN_IF_ERROR(
+          engine_.Predict(format_.StatesOf(models), table, renumbered,
+                          [&](int thread, int64_t query, absl::Span<const float> outputs) {
+                            sink(thread, first + query, outputs);
+                          }));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  struct Trained {
+    std::vector<Visit> visits;
+    PendingCopy figures;
+    PendingCopy kept;
+  };
+
+  // Reads each item's `row`, and points the item to its place in the result.
+  template <typename Item>
+  at::Tensor Gather(absl::Span<Item> items, int64_t Item::* row) {
+    std::vector<int32_t> rows;
+    for (Item& item : items)
+      rows.push_back(static_cast<int32_t>(std::exchange(item.*row, std::ssize(rows))));
+    return Read(rows);
+  }
+
+  absl::Status TrainSome(absl::Span<const Visit> visits, absl::Span<const int32_t> outs,
+                         double lr_factor) {
+    std::vector renumbered(visits.begin(), visits.end());
+    const at::Tensor starts = Gather(absl::MakeSpan(renumbered), &Visit::start_row);
+    const ModelState states = format_.StatesOf(starts);
+    const at::Tensor results = starts.clone();
+    Collector collector(format_.StatesOf(results));
+    const auto train = [&] {
+      return engine_.Train({renumbered, states, lr_factor, context_.cancelled}, collector);
+    };
+    ASSIGN_OR_RETURN(const at::Tensor figures,
+                     context_.engine.WithinMemory(train, device_, context_.notes));
+    const at::Tensor kept = at::isfinite(format_.StatesOf(results).floats).all(1);
+    Write(outs, at::where(kept.unsqueeze(1), results, starts));
+    trained_.push_back({std::move(renumbered), device_.Download(figures), device_.Download(kept)});
+    return absl::OkStatus();
+  }
+
+  // The rows and weights of term number `term`, of those mixes that have one.
+  std::pair<at::Tensor, at::Tensor> ReadTerms(absl::Span<const RowMix> mixes, size_t term) {
+    std::vector<int32_t> rows;
+    std::vector<float> weights;
+    for (const RowMix& mix : mixes) {
+      if (term >= mix.terms.size()) break;
+      rows.push_back(mix.terms[term].row);
+      weights.push_back(mix.terms[term].weight);
+    }
+    return {Read(rows), UploadAll(weights, device_).unsqueeze(1)};
+  }
+
+  // Those with the most terms come first. A run's mixes are all of one kind.
+  void MixSome(absl::Span<const RowMix> mixes) {
+    const bool whole = mixes[0].rule.kind == MixRule::Kind::kSum;
+    const auto [own, own_weights] = ReadTerms(mixes, 0);
+    const at::Tensor sums = whole ? own : own.clone();
+    format_.StatesOf(sums).floats.mul_(own_weights);
+    for (size_t term = 1; term < mixes[0].terms.size(); ++term) {
+      const auto [rows, weights] = ReadTerms(mixes, term);
+      const ModelState sum = format_.StatesOf(sums.narrow(0, 0, rows.size(0)));
+      const ModelState added = format_.StatesOf(rows);
+      sum.floats.addcmul_(added.floats, weights);
+      if (sum.integers.numel() > 0) sum.integers.copy_(at::maximum(sum.integers, added.integers));
+    }
+    if (!whole) {
+      const at::Tensor chosen = UploadAll(ChosenElements(mixes), device_);
+      own.view(-1).index_copy_(0, chosen, sums.view(-1).index_select(0, chosen));
+    }
+    std::vector<int32_t> outs;
+    for (const RowMix& mix : mixes) outs.push_back(mix.out);
+    Write(outs, own);
+  }
+
+  // The elements of the mixes' parts or samples, in a matrix with a row for each.
+  std::vector<int64_t> ChosenElements(absl::Span<const RowMix> mixes) const {
+    std::vector<int64_t> elements;
+    for (int64_t i = 0; i < std::ssize(mixes); ++i) {
+      const auto add = [&](absl::Span<const int32_t> offsets) {
+        for (const int32_t offset : offsets) elements.push_back(i * format_.size() + offset);
+      };
+      const MixRule& rule = mixes[i].rule;
+      rule.kind == MixRule::Kind::kPart ? add(format_.PartOffsets(rule.key))
+                                        : add(format_.SampleOffsets(rule.node, rule.key));
+    }
+    return elements;
+  }
+
+  const RowContext context_;
+  const RowFormat& format_;
+  Engine& engine_;
+  Device& device_;
+  PagedMatrix matrix_;
+  std::vector<Trained> trained_;
+};
+
+}  // namespace
+
+std::unique_ptr<ModelRows> MakeTensorRows(const RowContext& context, int64_t device_rows) {
+  return std::make_unique<TensorRows>(context, device_rows);
+}
+
+}  // namespace fedflock
