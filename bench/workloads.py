@@ -174,7 +174,8 @@ OTHER = {
 }
 
 DSGD = "dsgd"
-_ring = replace(MAIN["lenet"], ring=True, first_step=None)
+# A rehearsal's few examples lack some classes.
+_ring = replace(MAIN["lenet"], zoo={"kind": "lenet", "classes": 10}, ring=True, first_step=None)
 
 WORKLOADS = {
     **MAIN,
