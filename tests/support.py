@@ -57,8 +57,16 @@ class Run:
         return (self.out / "model.safetensors").read_bytes()
 
     @property
+    def nodes(self):
+        return load_file(self.out / "nodes.safetensors")
+
+    @property
     def metrics(self):
         return [parse_json(line) for line in (self.out / "metrics.jsonl").read_text().splitlines()]
+
+    @property
+    def untimed_metrics(self):
+        return [{key: x for key, x in row.items() if key != "seconds"} for row in self.metrics]
 
     @property
     def summary(self):
@@ -155,6 +163,20 @@ def small_experiment(folder, **changes):
     }
     shape = (2, 8, 8)
     return write_experiment(folder, keys | changes, blobs(200, shape), blobs(700, shape, seed=1))
+
+
+def small_gossip(folder, nodes=12, gossip=None, **changes):
+    """A quick gossip run that saves its nodes. `gossip` adds to that section."""
+    keys = {
+        "rounds": 4,
+        "data": {"partition": kind("iid", clients=nodes)},
+        "model": {"name": kind("mlp", hidden=[5])},
+        "client": {"batch_size": 3},
+        "gossip": {"round_ticks": 10, "save_nodes": True} | (gossip or {}),
+        "evaluation": {"every": 2},
+    }
+    train, test = blobs(6 * nodes, classes=2), blobs(60, classes=2, seed=1)
+    return write_experiment(folder, keys | changes, train, test)
 
 
 def assert_models_close(actual, expected, tolerance):
