@@ -1,4 +1,4 @@
-"""Prints docs/experiment.md, the reference of every experiment key, from proto/experiment.proto."""
+"""Prints docs/experiment.md, the reference of every experiment key, from the schema."""
 
 import subprocess
 import sys
@@ -14,7 +14,7 @@ from google.protobuf import (  # type: ignore[import-untyped]
 )
 
 ROOT = Path(__file__).resolve().parent.parent
-SCHEMA = "proto/experiment.proto"
+SCHEMAS = ["proto/experiment.proto", "proto/gossip.proto"]
 
 # The protobuf package has no type stubs.
 type Message = Any
@@ -32,7 +32,7 @@ BOUNDS = {"min": "≥", "above": ">", "max": "≤", "below": "<"}
 INTRODUCTION = """\
 # The experiment file
 
-<!-- Generated from proto/experiment.proto by `make docs`. Edit the schema, not this page. -->
+<!-- Generated from proto/ by `make docs`. Edit the schema, not this page. -->
 
 An experiment is one YAML file, and this page lists all its keys.
 
@@ -66,7 +66,7 @@ def compile_schema() -> Message:
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "descriptors")
         flags = ["--include_source_info", "--include_imports", f"--descriptor_set_out={output}"]
-        subprocess.run([protoc, "-I.", *flags, SCHEMA], cwd=ROOT, check=True)
+        subprocess.run([protoc, "-I.", *flags, *SCHEMAS], cwd=ROOT, check=True)
         return descriptor_pb2.FileDescriptorSet.FromString(output.read_bytes())
 
 
@@ -78,16 +78,19 @@ class Schema:
         files = {file.name: file for file in compile_schema().file}
         for file in files.values():
             pool.Add(file)
-        file = files[SCHEMA]
-        self.root = pool.FindMessageTypeByName(f"{file.package}.Experiment")
+        self.root = pool.FindMessageTypeByName("fedflock.pb.Experiment")
         self._options_class = message_factory.GetMessageClass(
             pool.FindMessageTypeByName("google.protobuf.FieldOptions")
         )
+        self.comments: dict[str, str] = {}
+        for name in SCHEMAS:
+            self._read_comments(files[name])
+
+    def _read_comments(self, file: Message) -> None:
         self._comments_by_path = {
             tuple(location.path): " ".join(location.leading_comments.split())
             for location in file.source_code_info.location
         }
-        self.comments: dict[str, str] = {}
         for index, message in enumerate(file.message_type):
             self._name_comments(message, file.package, (file.MESSAGE_TYPE_FIELD_NUMBER, index))
 

@@ -2,40 +2,22 @@
 
 #include <algorithm>
 
+#include "common/data/stored_vectors.h"
+
 namespace fedflock {
 namespace {
-
-template <typename T>
-constexpr DType kTypeOf = std::is_same_v<T, float>     ? DType::kF32
-                          : std::is_same_v<T, int32_t> ? DType::kI32
-                                                       : DType::kI64;
 
 absl::Status Damaged(std::string_view what) {
   return absl::DataLossError(absl::StrCat("the data store is damaged: bad ", what));
 }
 
 template <typename T>
-TensorView ViewOf(const std::vector<T>& values) {
-  return {kTypeOf<T>, {std::ssize(values)}, BytesOf<T>(values)};
-}
-
-template <typename T>
 absl::Status Read(const TensorFile& file, std::string_view name, absl::Span<const T>& values) {
-  const auto found = file.tensors.find(name);
-  if (found == file.tensors.end() || found->second.type != kTypeOf<T>) return Damaged(name);
-  values = found->second.As<T>();
-  return absl::OkStatus();
+  return FindVector(file, name, values) ? absl::OkStatus() : Damaged(name);
 }
 
 bool RowsLieIn(absl::Span<const int32_t> rows, const Table& table) {
   return std::ranges::all_of(rows, [&](int32_t row) { return row >= 0 && row < table.rows; });
-}
-
-// Whether `offsets` cuts all of `rows` into one range for each of `clients`.
-bool OffsetsDivide(absl::Span<const int64_t> offsets, absl::Span<const int32_t> rows,
-                   int64_t clients) {
-  return std::ssize(offsets) == clients + 1 && offsets.front() == 0 &&
-         std::ranges::is_sorted(offsets) && offsets.back() == std::ssize(rows);
 }
 
 }  // namespace
@@ -58,14 +40,14 @@ absl::StatusOr<Table> Table::From(const TensorFile& file) {
 
 absl::StatusOr<std::string> PutIndex(const StoreIndex& index, const BlobStore& blobs) {
   TensorFile file;
-  file.tensors = {{"client_offsets", ViewOf(index.client_offsets)},
-                  {"client_rows", ViewOf(index.client_rows)},
-                  {"test_rows", ViewOf(index.test_rows)},
-                  {"local_test_offsets", ViewOf(index.local_test_offsets)},
-                  {"local_test_rows", ViewOf(index.local_test_rows)},
-                  {"feature_shift", ViewOf(index.feature_shift)},
-                  {"feature_scale", ViewOf(index.feature_scale)},
-                  {"example_shape", ViewOf(index.example_shape)}};
+  file.tensors = {{"client_offsets", VectorView(index.client_offsets)},
+                  {"client_rows", VectorView(index.client_rows)},
+                  {"test_rows", VectorView(index.test_rows)},
+                  {"local_test_offsets", VectorView(index.local_test_offsets)},
+                  {"local_test_rows", VectorView(index.local_test_rows)},
+                  {"feature_shift", VectorView(index.feature_shift)},
+                  {"feature_scale", VectorView(index.feature_scale)},
+                  {"example_shape", VectorView(index.example_shape)}};
   return PutTensors(file, blobs);
 }
 
@@ -99,10 +81,10 @@ absl::StatusOr<TensorFile> Store::Load(const std::string& hash, const BlobStore&
 }
 
 absl::Status Store::Validate() {
-  if (clients() < 1 || !OffsetsDivide(client_offsets_, client_rows_, clients())) {
+  if (clients() < 1 || !AreOffsets(client_offsets_, clients(), std::ssize(client_rows_))) {
     return Damaged("client offsets");
   }
-  if (has_local_tests() ? !OffsetsDivide(local_test_offsets_, local_test_rows_, clients())
+  if (has_local_tests() ? !AreOffsets(local_test_offsets_, clients(), std::ssize(local_test_rows_))
                         : !local_test_rows_.empty()) {
     return Damaged("local test offsets");
   }

@@ -69,6 +69,7 @@ class Store {
   absl::Span<const int32_t> ClientRows(int64_t client) const {
     return client_rows_.subspan(client_offsets_[client], ClientSize(client));
   }
+  absl::Span<const int64_t> client_offsets() const { return client_offsets_; }
   int64_t largest_client() const { return largest_client_; }
   // The rows of all clients.
   absl::Span<const int32_t> train_rows() const { return client_rows_; }

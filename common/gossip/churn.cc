@@ -4,7 +4,7 @@
 #include <cmath>
 #include <optional>
 
-#include "common/gossip/stored_vectors.h"
+#include "common/data/stored_vectors.h"
 #include "common/random.h"
 
 namespace fedflock {
@@ -105,8 +105,8 @@ absl::StatusOr<ChurnTrace> ChurnTrace::Load(const std::string& hash, int64_t nod
   ASSIGN_OR_RETURN(const MappedFile blob, blobs.Map(hash));
   const absl::StatusOr<TensorFile> file = ParseSafetensors(blob.bytes());
   ChurnTrace trace;
-  if (!file.ok() || !CopyVector(*file, "offsets", trace.offsets) ||
-      !CopyVector(*file, "bounds", trace.bounds) || !IsValid(trace, nodes)) {
+  if (!file.ok() || !FindVector(*file, "offsets", trace.offsets) ||
+      !FindVector(*file, "bounds", trace.bounds) || !IsValid(trace, nodes)) {
     return absl::DataLossError(
         absl::StrCat("blob ", hash, " is no churn trace of ", nodes, " nodes"));
   }

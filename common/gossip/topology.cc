@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "common/gossip/stored_vectors.h"
+#include "common/data/stored_vectors.h"
 
 namespace fedflock {
 
@@ -97,9 +97,9 @@ absl::StatusOr<Topology> Topology::Load(const std::string& hash, int64_t nodes,
   const absl::StatusOr<TensorFile> file = ParseSafetensors(blob.bytes());
   Topology graph;
   graph.nodes_ = static_cast<int32_t>(nodes);
-  if (!file.ok() || !CopyVector(*file, "offsets", graph.offsets_) ||
-      !CopyVector(*file, "neighbours", graph.neighbours_) ||
-      !CopyVector(*file, "weights", graph.weights_) || !graph.IsValid()) {
+  if (!file.ok() || !FindVector(*file, "offsets", graph.offsets_) ||
+      !FindVector(*file, "neighbours", graph.neighbours_) ||
+      !FindVector(*file, "weights", graph.weights_) || !graph.IsValid()) {
     return absl::DataLossError(absl::StrCat("blob ", hash, " is no graph of ", nodes, " nodes"));
   }
   graph.CountInDegrees();

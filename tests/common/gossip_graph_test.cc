@@ -5,9 +5,9 @@
 #include <numeric>
 
 #include "common/data/safetensors.h"
+#include "common/data/stored_vectors.h"
 #include "common/gossip/generators.h"
 #include "common/gossip/placement.h"
-#include "common/gossip/stored_vectors.h"
 #include "common/random.h"
 #include "tests/temp_folder.h"
 

@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <memory>
+#include <vector>
 
 #include "common/status.h"
 #include "worker/collective/peer_network.h"
@@ -37,6 +38,13 @@ class Collective {
   // the device, which would never end if a rank has died.
   virtual absl::Status Wait() = 0;
 };
+
+// Sums the int64 `values` on `device` over all ranks, waits, and returns them in host memory.
+absl::StatusOr<at::Tensor> SumOnHost(Collective& collective, Device& device,
+                                     const at::Tensor& values);
+// The `values` of each rank in turn. All must give as many.
+absl::StatusOr<std::vector<int64_t>> GatherAll(Collective& collective, Device& device,
+                                               absl::Span<const int64_t> values);
 
 // A collective over gRPC streams, for tensors on `device`, which must outlive it.
 std::unique_ptr<Collective> MakePeerCollective(std::shared_ptr<PeerGroup> group, Device& device);

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "proto/experiment.pb.h"
@@ -89,5 +90,12 @@ class Device {
 
 // A view of `values`, to be uploaded and never written.
 at::Tensor HostView(const void* values, at::IntArrayRef shape, at::ScalarType type);
+
+// A copy of `values` on the device.
+template <typename T>
+at::Tensor UploadAll(const std::vector<T>& values, Device& device) {
+  return device.Upload(
+      HostView(values.data(), {std::ssize(values)}, c10::CppTypeToScalarType<T>::value).clone());
+}
 
 }  // namespace fedflock

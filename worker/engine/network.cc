@@ -1,8 +1,17 @@
 #include "worker/engine/network.h"
 
 #include "worker/flat/kernels.h"
+#include "worker/prefetch.h"
 
 namespace fedflock {
+
+void PrefetchRows(const Table& table, absl::Span<const int32_t> rows) {
+  const int64_t bytes = std::ssize(table.x.bytes) / table.rows;
+  for (const int32_t row : rows) {
+    Prefetch(&table.x.bytes[row * bytes], bytes);
+    __builtin_prefetch(table.Targets(row).data());
+  }
+}
 
 void GatherRow(const Store& store, const Table& table, int64_t row, float* out) {
   const auto present = [&](const auto& values) {

@@ -45,6 +45,9 @@ struct NetworkSource {
   std::function<std::unique_ptr<Network>(Mode, const StateLayout&)> make;
 };
 
+// Rows lie far apart, and a small model's step takes no longer than fetching them from memory.
+void PrefetchRows(const Table& table, absl::Span<const int32_t> rows);
+
 // Writes the features of `row` as the model sees them, in PyTorch's order.
 void GatherRow(const Store& store, const Table& table, int64_t row, float* out);
 

@@ -11,6 +11,7 @@
 #include "worker/flat/kernels.h"
 #include "worker/flat/optimizer.h"
 #include "worker/flat/parts.h"
+#include "worker/prefetch.h"
 
 namespace fedflock {
 namespace {
@@ -90,8 +91,13 @@ class Trainer {
       return network_->AddGradient(batches_, state, batches_.share(), gradient_.data());
     }
     const double loss = network_->AddGradient(batches_, state, 1, gradient_.data());
-    for (size_t i = 0; i < part_of_.size(); ++i)
-      gradient_[i] /= static_cast<float>(batches_.ages()[part_of_[i]] + batches_.step());
+    if (!part_of_.empty()) {
+      ages_.clear();
+      for (const int64_t age : batches_.ages())
+        ages_.push_back(static_cast<float>(age + batches_.step()));
+      FlatKernels::Get().DivideBy(ages_.data(), part_of_.data(), gradient_.data(),
+                                  std::ssize(part_of_));
+    }
     FlatKernels::Get().Step(optimizer_.rule(), size, gradient_.data(), state.floats,
                             first_moment_.data(), second_moment_.data(), layout_.parameter_size());
     return loss;
@@ -112,6 +118,7 @@ class Trainer {
   FloatBuffer gradient_;
   FloatBuffer first_moment_;
   FloatBuffer second_moment_;
+  std::vector<float> ages_;
 };
 
 class ThreadedEngine final : public Engine {
@@ -141,6 +148,7 @@ class ThreadedEngine final : public Engine {
       if (request.cancelled) return;
       std::unique_ptr<Trainer>& trainer = threads_[thread].trainer;
       if (trainer == nullptr) trainer = std::make_unique<Trainer>(job_, source_, part_of_);
+      if (job_.HasSmallLearner()) PrefetchVisits(visits.subspan(position), starts);
       losses[2 * position] =
           trainer->Train(request, position, starts[visits[position].start_row], thread, sink);
     };
@@ -190,6 +198,18 @@ class ThreadedEngine final : public Engine {
     std::unique_ptr<Network> scorer;
     FloatBuffer outputs;
   };
+
+  // A visit may be shorter than a miss in the cache, and it takes three to reach a client's row.
+  void PrefetchVisits(absl::Span<const Visit> upcoming, const HostStates& starts) const {
+    if (std::ssize(upcoming) <= 3 * kPrefetchAhead) return;
+    const Store& store = job_.store;
+    __builtin_prefetch(&store.client_offsets()[upcoming[3 * kPrefetchAhead].client]);
+    __builtin_prefetch(store.ClientRows(upcoming[2 * kPrefetchAhead].client).data());
+    const Visit& visit = upcoming[kPrefetchAhead];
+    PrefetchRows(store.train(), store.ClientRows(visit.client).first(1));
+    Prefetch(starts[visit.start_row].floats, layout().float_size() * int64_t{sizeof(float)});
+    __builtin_prefetch(visit.ages.data());
+  }
 
   absl::Status ForEach(int64_t count, int64_t nanos, ThreadPool::Task task) {
     return pool_.ForEachOfCost(count, nanos, task, static_cast<int>(threads_.size()));

@@ -1,8 +1,12 @@
 #include "worker/flat/kernels.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
+#include <numeric>
 #include <utility>
+
+#include "worker/flat/layout.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "worker/flat/kernels.cc"
@@ -59,6 +63,25 @@ class Kernels final : public FlatKernels {
              int64_t count) const override {
 #pragma omp simd
     for (int64_t i = 0; i < count; ++i) out[i] = a[i] * a_weight + b[i] * b_weight;
+  }
+
+  void DivideBy(const float* divisors, const int32_t* chosen, float* values,
+                int64_t count) const override {
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) values[i] /= divisors[chosen[i]];
+  }
+
+  double SquaredDistance(const float* a, const float* b, int64_t count) const override {
+    // A sum for each place in a line, whatever the width of the vectors.
+    std::array<double, kLineFloats> sums{};
+    for (int64_t line = 0; line < count; line += kLineFloats) {
+#pragma omp simd
+      for (int64_t i = 0; i < kLineFloats; ++i) {
+        const double offset = a[line + i] - b[line + i];
+        sums[i] += offset * offset;
+      }
+    }
+    return std::reduce(sums.begin(), sums.end());
   }
 
   float LargestChange(const float* values, const float* base, int64_t count) const override {

@@ -50,6 +50,12 @@ class FlatKernels {
   virtual void Blend(const float* a, float a_weight, const float* b, float b_weight, float* out,
                      int64_t count) const = 0;
 
+  // values[i] /= divisors[chosen[i]]
+  virtual void DivideBy(const float* divisors, const int32_t* chosen, float* values,
+                        int64_t count) const = 0;
+
+  // The sum of (a - b)^2, for a `count` of whole cache lines.
+  virtual double SquaredDistance(const float* a, const float* b, int64_t count) const = 0;
   // The largest |values - base|: not finite where any is not.
   virtual float LargestChange(const float* values, const float* base, int64_t count) const = 0;
   // sums += round((values - base) * scale), which must lie within 2^51.

@@ -1,8 +1,7 @@
 #include "worker/gossip/evaluator.h"
 
-#include <ATen/ops/zeros.h>
-
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 namespace fedflock {
@@ -42,26 +41,23 @@ absl::StatusOr<std::vector<double>> Evaluator::Judge(const Node& node, std::vect
                                                      Figure figure) {
   for (Model& model : models) model = program_.Fetch(model, node.worker);
   RETURN_IF_ERROR(program_.Run());
-  const at::Tensor answers = at::zeros({std::ssize(models)}, at::kDouble);
+  std::vector<int64_t> bits(models.size());
   if (node.worker == collective_.rank()) {
     clock_.Enter(pb::Activity::TRAIN);
     std::vector<Query> queries;
     for (const Model& model : models) queries.push_back({model->row, store_.ClientRows(node.id)});
     ASSIGN_OR_RETURN(const std::vector<Scores> scores, Score(store_.train(), queries));
-    std::ranges::transform(scores, answers.data_ptr<double>(),
-                           [&](const Scores& all) { return all[figure]; });
+    for (size_t i = 0; i < bits.size(); ++i) bits[i] = std::bit_cast<int64_t>(scores[i][figure]);
   }
-  // The other workers add zeros to the bits.
-  const at::Tensor bits = context_.device.Upload(answers.view(at::kLong));
-  RETURN_IF_ERROR(collective_.AllReduce(bits));
-  RETURN_IF_ERROR(collective_.Wait());
-  const at::Tensor shared = context_.device.Download(bits).Wait().view(at::kDouble);
+  ASSIGN_OR_RETURN(const std::vector<int64_t> all, GatherAll(collective_, context_.device, bits));
   clock_.Enter(pb::Activity::GATHER);
-  return std::vector(shared.const_data_ptr<double>(),
-                     shared.const_data_ptr<double>() + models.size());
+  std::vector<double> answers(bits.size());
+  for (size_t i = 0; i < bits.size(); ++i)
+    answers[i] = std::bit_cast<double>(all[node.worker * bits.size() + i]);
+  return answers;
 }
 
-absl::StatusOr<NodeMean> Evaluator::Mean(absl::Span<const Node> nodes) {
+absl::StatusOr<at::Tensor> Evaluator::Mean(absl::Span<const Node> nodes, pb::Tally* distances) {
   std::vector<Model> aligned;
   for (const Node& node : merger_.aligns() ? nodes : nodes.first(0)) {
     aligned.push_back(merger_.Align(node.model, nodes[0].model, node.worker));
@@ -74,7 +70,14 @@ absl::StatusOr<NodeMean> Evaluator::Mean(absl::Span<const Node> nodes) {
     if (node.worker == collective_.rank())
       own_rows.push_back((aligned.empty() ? node.model : aligned[node.id])->row);
   }
-  return MeanOfNodes(context_, rows_, own_rows, std::ssize(nodes), collective_);
+  ASSIGN_OR_RETURN(at::Tensor mean,
+                   MeanOfNodes(context_, rows_, own_rows, std::ssize(nodes), collective_));
+  if (distances == nullptr) return mean;
+  ASSIGN_OR_RETURN(const std::vector<double> squares, rows_.SquaredDistances(own_rows, mean));
+  Tally tally;
+  for (const double square : squares) tally.Add(square);
+  *distances = tally.ToProto();
+  return mean;
 }
 
 std::vector<const Node*> Evaluator::ScoredNodes(int64_t round, absl::Span<const Node> nodes) const {
@@ -129,15 +132,14 @@ absl::Status Evaluator::ReportMean(const at::Tensor& mean, pb::Report::GossipRou
 
 absl::Status Evaluator::Evaluate(int64_t round, absl::Span<const Node> nodes,
                                  pb::Report::GossipRound& report) {
-  ASSIGN_OR_RETURN(const NodeMean mean, Mean(nodes));
-  *report.mutable_squared_distances() = mean.squared_distances.ToProto();
+  ASSIGN_OR_RETURN(const at::Tensor mean, Mean(nodes, report.mutable_squared_distances()));
   const std::vector<const Node*> scored = ScoredNodes(round, nodes);
   // A model with private state says nothing about other nodes' rows.
   if (!store_.test_rows().empty() && context_.format.private_end() == 0) {
     std::vector<Query> queries;
     for (const Node* node : scored) queries.push_back({node->model->row, store_.test_rows()});
     RETURN_IF_ERROR(Report("test_", queries, report));
-    if (collective_.rank() == 0) RETURN_IF_ERROR(ReportMean(mean.row, report));
+    if (collective_.rank() == 0) RETURN_IF_ERROR(ReportMean(mean, report));
   }
   if (!store_.has_local_tests()) return absl::OkStatus();
   std::vector<Query> queries;

@@ -21,7 +21,8 @@ class Evaluator {
   absl::StatusOr<std::vector<double>> Judge(const Node& node, std::vector<Model> models,
                                             Figure figure);
 
-  absl::StatusOr<NodeMean> Mean(absl::Span<const Node> nodes);
+  // As `MeanOfNodes`. This worker's nodes' squared distances from it go to `distances`, if given.
+  absl::StatusOr<at::Tensor> Mean(absl::Span<const Node> nodes, pb::Tally* distances = nullptr);
   // Adds this worker's part of the round's scores to `report`.
   absl::Status Evaluate(int64_t round, absl::Span<const Node> nodes,
                         pb::Report::GossipRound& report);

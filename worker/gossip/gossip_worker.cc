@@ -126,7 +126,7 @@ class Worker final : public GossipWorker {
   }
 
   absl::StatusOr<pb::Results> Export(const BlobStore& blobs) override {
-    ASSIGN_OR_RETURN(const NodeMean mean, evaluator_.Mean(nodes_));
+    ASSIGN_OR_RETURN(const at::Tensor mean, evaluator_.Mean(nodes_));
     Weights all(job_.model.state_size());
     const bool saves_nodes = job_.experiment.gossip().save_nodes();
     if (saves_nodes) RETURN_IF_ERROR(GatherNodes(all));
@@ -134,7 +134,7 @@ class Worker final : public GossipWorker {
     pb::Results results;
     if (rank_ != 0) return results;
     Weights weights(job_.model.state_size());
-    Unpack(mean.row, weights);
+    Unpack(mean, weights);
     ASSIGN_OR_RETURN(*results.mutable_weights(), PutWeights(job_.model, weights, blobs));
     if (saves_nodes) {
       ASSIGN_OR_RETURN(*results.mutable_nodes(),
@@ -193,12 +193,9 @@ class Worker final : public GossipWorker {
     absl::crc32c_t checksum{0};
     for (const TensorPlace& place : format_.layout().places())
       checksum = absl::ExtendCrc32c(checksum, BytesOf<int32_t>(place.Offsets()));
-    const at::Tensor host = at::zeros({context_.collective.size()}, at::kLong);
-    host.data_ptr<int64_t>()[rank_] = static_cast<uint32_t>(checksum);
-    const at::Tensor all = context_.device.Upload(host);
-    RETURN_IF_ERROR(context_.collective.AllReduce(all));
-    RETURN_IF_ERROR(context_.collective.Wait());
-    if (all.min().equal(all.max())) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const std::vector<int64_t> all, GatherAll(context_.collective, context_.device,
+                                                               {static_cast<uint32_t>(checksum)}));
+    if (std::ranges::min(all) == std::ranges::max(all)) return absl::OkStatus();
     return absl::FailedPreconditionError(
         "the workers' engines lay the model out differently. Use workers with one kind of device");
   }

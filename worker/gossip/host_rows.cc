@@ -1,4 +1,5 @@
 #include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
 
 #include <algorithm>
 #include <cmath>
@@ -8,11 +9,13 @@
 #include "worker/gossip/host_matrix.h"
 #include "worker/gossip/learner_merges.h"
 #include "worker/gossip/model_rows.h"
+#include "worker/prefetch.h"
 
 namespace fedflock {
 namespace {
 
-// What stays in a core's cache through several passes.
+constexpr int64_t kFloatsInRun = 4096;
+// Stays in a core's cache between being written and read.
 constexpr int64_t kFloatsAtOnce = int64_t{1} << 16;
 
 class HostRows final : public ModelRows, ResultSink {
@@ -49,8 +52,13 @@ class HostRows final : public ModelRows, ResultSink {
 
   absl::Status Mix(absl::Span<const RowMix> mixes) override {
     const int64_t nanos = std::ssize(mixes[0].terms) * (20 + format_.size() / 8);
-    return context_.pool.ForEachOfCost(std::ssize(mixes), nanos,
-                                       [&](int /*thread*/, int64_t i) { MixOne(mixes[i]); });
+    return context_.pool.ForEachOfCost(std::ssize(mixes), nanos, [&](int /*thread*/, int64_t i) {
+      if (i + kPrefetchAhead < std::ssize(mixes)) {
+        for (const MixTerm& term : mixes[i + kPrefetchAhead].terms.first(2))
+          Prefetch(matrix_.Row(term.row), format_.bytes());
+      }
+      MixOne(mixes[i]);
+    });
   }
 
   absl::Status Train(absl::Span<const Visit> visits, absl::Span<const int32_t> outs,
@@ -70,7 +78,84 @@ class HostRows final : public ModelRows, ResultSink {
     return engine_.Predict(states_, table, queries, sink);
   }
 
+  absl::StatusOr<Extremes> Largest(absl::Span<const int32_t> rows) override {
+    std::vector parts(context_.pool.size(), Extremes(layout_));
+    RETURN_IF_ERROR(ForEachRun(rows, [&](int thread, int64_t first, int64_t end) {
+      Extremes& largest = parts[thread];
+      for (size_t tensor = 0; tensor < largest.magnitudes.size(); ++tensor) {
+        const TensorPlace& place = layout_.places()[tensor];
+        float magnitude = largest.magnitudes[tensor];
+        for (int64_t i = first; i < end && !place.is_integer(); ++i) {
+          magnitude = std::max(
+              magnitude,
+              kernels_.LargestChange(matrix_.Row(rows[i]) + place.offset, nullptr, place.extent));
+        }
+        largest.magnitudes[tensor] = magnitude;
+      }
+      for (int64_t i = first; i < end; ++i)
+        KeepLarger(format_.IntegersOf(matrix_.Row(rows[i])), largest.integers);
+    }));
+    for (const Extremes& part : parts) {
+      KeepLarger(part.magnitudes.data(), parts[0].magnitudes);
+      KeepLarger(part.integers.data(), parts[0].integers);
+    }
+    return parts[0];
+  }
+
+  absl::StatusOr<at::Tensor> SumRounded(absl::Span<const int32_t> rows,
+                                        absl::Span<const double> scales) override {
+    std::vector<AlignedBuffer<int64_t>> parts(context_.pool.size());
+    RETURN_IF_ERROR(ForEachRun(rows, [&](int thread, int64_t first, int64_t end) {
+      parts[thread].resize(layout_.float_size());
+      for (size_t tensor = 0; tensor < scales.size(); ++tensor) {
+        const TensorPlace& place = layout_.places()[tensor];
+        for (int64_t i = first; i < end && !place.is_integer(); ++i) {
+          kernels_.AddRounded(matrix_.Row(rows[i]) + place.offset, nullptr, scales[tensor],
+                              &parts[thread][place.offset], place.extent);
+        }
+      }
+    }));
+    at::Tensor sums = at::zeros({layout_.float_size()}, at::kLong);
+    for (AlignedBuffer<int64_t>& part : parts)
+      kernels_.MoveSums(part.data(), sums.data_ptr<int64_t>(), std::ssize(part));
+    return sums;
+  }
+
+  absl::StatusOr<std::vector<double>> SquaredDistances(absl::Span<const int32_t> rows,
+                                                       const at::Tensor& mean) override {
+    std::vector<double> squares(rows.size());
+    const float* centre = mean.const_data_ptr<float>();
+    const int64_t rest = format_.private_end();
+    RETURN_IF_ERROR(ForEachRun(rows, [&](int /*thread*/, int64_t first, int64_t end) {
+      for (int64_t i = first; i < end; ++i) {
+        const float* row = matrix_.Row(rows[i]);
+        squares[i] =
+            kernels_.SquaredDistance(row + rest, centre + rest, layout_.parameter_size() - rest);
+        if (rest > 0) squares[i] += kernels_.SquaredDistance(row, centre, format_.private_begin());
+      }
+    }));
+    return squares;
+  }
+
  private:
+  template <typename T>
+  static void KeepLarger(const T* values, std::vector<T>& largest) {
+    for (T& value : largest) value = std::max(value, *values++);
+  }
+
+  // Hands out the positions in `rows` in runs that fit a core's cache. The rows lie anywhere, so a
+  // run's are asked for together.
+  absl::Status ForEachRun(absl::Span<const int32_t> rows,
+                          absl::FunctionRef<void(int thread, int64_t first, int64_t end)> use) {
+    const int64_t run = CeilDiv(kFloatsInRun, format_.size());
+    return context_.pool.ForEachOfCost(
+        CeilDiv(std::ssize(rows), run), run * format_.size() / 4, [&](int thread, int64_t number) {
+          const absl::Span<const int32_t> some = rows.subspan(number * run, run);
+          for (const int32_t row : some) Prefetch(matrix_.Row(row), format_.bytes());
+          use(thread, number * run, number * run + std::ssize(some));
+        });
+  }
+
   void Add(int /*thread*/, const at::Tensor& positions, const ModelState& result) override {
     const int64_t position = *positions.const_data_ptr<int64_t>();
     const float* floats = result.floats.const_data_ptr<float>();

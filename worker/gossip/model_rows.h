@@ -71,6 +71,16 @@ struct RowContext {
 // mix or a visit may overwrite its own first input.
 class ModelRows {
  public:
+  struct Extremes {
+    // For each tensor of the layout; 0 for one of integers.
+    std::vector<float> magnitudes;
+    std::vector<int64_t> integers;
+
+    // Those of no rows.
+    explicit Extremes(const StateLayout& layout)
+        : magnitudes(layout.places().size()), integers(layout.integer_size(), INT64_MIN) {}
+  };
+
   virtual ~ModelRows() = default;
 
   // Makes the rows below `rows` usable.
@@ -91,6 +101,15 @@ class ModelRows {
 
   virtual absl::Status Predict(const Table& table, absl::Span<const Query> queries,
                                OutputSink sink) = 0;
+
+  virtual absl::StatusOr<Extremes> Largest(absl::Span<const int32_t> rows) = 0;
+  // For each float, on the device: the sum of its values times its tensor's scale, each rounded to
+  // an int64.
+  virtual absl::StatusOr<at::Tensor> SumRounded(absl::Span<const int32_t> rows,
+                                                absl::Span<const double> scales) = 0;
+  // Of each row's shared parameters from those of `mean`, a row on the device.
+  virtual absl::StatusOr<std::vector<double>> SquaredDistances(absl::Span<const int32_t> rows,
+                                                               const at::Tensor& mean) = 0;
 };
 
 // In host memory, for an engine that trains one client a thread.

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 #include "common/random.h"
 #include "worker/gossip/model.h"
+#include "worker/prefetch.h"
 
 namespace fedflock {
 
@@ -19,6 +21,15 @@ struct Node {
   int32_t rows = 0;
   int32_t tokens = 0;
 };
+
+// For a loop whose items, from the current one on, are `upcoming`: asks for the nodes and versions
+// that later ones name. With many nodes the planner would otherwise mostly wait for memory.
+template <typename Item, typename NodeOf>
+void PrefetchNodes(absl::Span<const Node> nodes, absl::Span<const Item> upcoming, NodeOf node_of) {
+  if (std::ssize(upcoming) <= 4 * kPrefetchAhead) return;
+  Prefetch(&nodes[std::invoke(node_of, upcoming[4 * kPrefetchAhead])], sizeof(Node));
+  __builtin_prefetch(nodes[std::invoke(node_of, upcoming[2 * kPrefetchAhead])].model.get());
+}
 
 struct Message {
   // None in a request to pull.

@@ -44,11 +44,4 @@ class PagedMatrix {
   std::deque<WriteBack> writes_;
 };
 
-// A copy of `values` on the device.
-template <typename T>
-at::Tensor UploadAll(const std::vector<T>& values, Device& device) {
-  return device.Upload(
-      HostView(values.data(), {std::ssize(values)}, c10::CppTypeToScalarType<T>::value).clone());
-}
-
 }  // namespace fedflock

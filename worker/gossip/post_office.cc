@@ -81,15 +81,18 @@ bool PostOffice::Carries(const Message& message, RandomStream& random, int64_t t
   return !Drops(message, random) && Reaches(message, tick);
 }
 
-absl::Status PostOffice::Deliver(int64_t tick,
+absl::Status PostOffice::Deliver(int64_t tick, absl::Span<const Node> nodes,
                                  absl::FunctionRef<absl::Status(Message&, Kind)> handle) {
   const auto found = calendar_.find(tick);
   if (found == calendar_.end()) return absl::OkStatus();
   Due& due = found->second;
   for (const Kind kind : {Kind::kRequest, Kind::kReply}) {
     std::vector<Message>& messages = kind == Kind::kRequest ? due.requests : due.replies;
-    // NOLINTNEXTLINE(modernize-loop-convert): `handle` may add to the list.
+    // By index, since `handle` may add to the list.
     for (size_t i = 0; i < messages.size(); ++i) {
+      PrefetchNodes(nodes, absl::MakeConstSpan(messages).subspan(i), &Message::receiver);
+      if (i + 2 * kPrefetchAhead < messages.size())
+        __builtin_prefetch(messages[i + 2 * kPrefetchAhead].model.get());
       Message message = std::move(messages[i]);
       if (!Reaches(message, tick)) continue;
       if (kind == Kind::kReply) CountSent(message);

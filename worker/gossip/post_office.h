@@ -28,8 +28,9 @@ class PostOffice {
   // The draws come from the sender's `random`.
   void Post(Message message, Kind kind, RandomStream& random, int64_t tick);
   // Hands over the requests that are due, then the replies, each in the order of their posting.
-  // `handle` may post more.
-  absl::Status Deliver(int64_t tick, absl::FunctionRef<absl::Status(Message&, Kind)> handle);
+  // `handle` may post more, and will use the receiver among `nodes`.
+  absl::Status Deliver(int64_t tick, absl::Span<const Node> nodes,
+                       absl::FunctionRef<absl::Status(Message&, Kind)> handle);
 
   // For a request that takes no time: counts it, and says whether it arrives.
   bool Carries(const Message& message, RandomStream& random, int64_t tick);

@@ -42,13 +42,15 @@ void ScoreCounts(absl::Span<const Counts> classes, Scores& scores) {
 
 // The pairs of one of `low` and one of `high` that `before` puts in that order. Both ascend.
 template <typename Before>
-int64_t CountPairs(absl::Span<const float> low, absl::Span<const float> high, Before before) {
+int64_t CountPairs(absl::Span<const float> low, absl::Span<const float> high, Before before,
+                   bool& any_tie) {
   int64_t pairs = 0;
   size_t passed = 0;
   size_t next = 0;
   // With no branch on the values, which no predictor could guess.
   while (passed < low.size() && next < high.size()) {
     const size_t pass = before(low[passed], high[next]) ? 1 : 0;
+    any_tie |= low[passed] == high[next];
     pairs += static_cast<int64_t>(passed * (1 - pass));
     passed += pass;
     next += 1 - pass;
@@ -61,9 +63,11 @@ double AreaUnderCurve(absl::Span<float> negatives, absl::Span<float> positives) 
   if (negatives.empty() || positives.empty()) return 0.5;
   for (const absl::Span<float> values : {negatives, positives})
     hwy::VQSort(values.data(), values.size(), hwy::SortAscending());
-  return Ratio(CountPairs(negatives, positives, std::less()) +
-                   CountPairs(negatives, positives, std::less_equal()),
-               2 * std::ssize(negatives) * std::ssize(positives));
+  bool any_tie = false;
+  const int64_t wins = CountPairs(negatives, positives, std::less(), any_tie);
+  return Ratio(
+      wins + (any_tie ? CountPairs(negatives, positives, std::less_equal(), any_tie) : wins),
+      2 * std::ssize(negatives) * std::ssize(positives));
 }
 
 double Entropy(absl::Span<const int32_t> counts, int64_t total) {

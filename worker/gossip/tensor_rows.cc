@@ -2,6 +2,7 @@
 #include <ATen/ops/isfinite.h>
 #include <ATen/ops/maximum.h>
 #include <ATen/ops/where.h>
+#include <ATen/ops/zeros.h>
 
 #include <algorithm>
 
@@ -84,7 +85,67 @@ class TensorRows final : public ModelRows {
     return absl::OkStatus();
   }
 
+  absl::StatusOr<Extremes> Largest(absl::Span<const int32_t> rows) override {
+    const StateLayout& layout = format_.layout();
+    Extremes largest(layout);
+    at::Tensor floats =
+        at::zeros({layout.float_size()}, at::dtype(at::kFloat).device(device_.torch()));
+    at::Tensor integers = UploadAll(largest.integers, device_);
+    ForEachStack(rows, [&](const ModelState& some) {
+      floats = at::maximum(floats, some.floats.abs().amax(0));
+      if (integers.numel() > 0) integers = at::maximum(integers, some.integers.amax(0));
+    });
+    floats = device_.Download(floats).Wait();
+    for (size_t tensor = 0; tensor < largest.magnitudes.size(); ++tensor) {
+      const TensorPlace& place = layout.places()[tensor];
+      if (!place.is_integer())
+        largest.magnitudes[tensor] =
+            floats.narrow(0, place.offset, place.extent).max().item<float>();
+    }
+    integers = device_.Download(integers).Wait();
+    std::copy_n(integers.const_data_ptr<int64_t>(), integers.numel(), largest.integers.begin());
+    return largest;
+  }
+
+  absl::StatusOr<at::Tensor> SumRounded(absl::Span<const int32_t> rows,
+                                        absl::Span<const double> scales) override {
+    std::vector<double> of_each(format_.layout().float_size());
+    for (size_t tensor = 0; tensor < scales.size(); ++tensor) {
+      const TensorPlace& place = format_.layout().places()[tensor];
+      if (!place.is_integer()) std::fill_n(&of_each[place.offset], place.extent, scales[tensor]);
+    }
+    const at::Tensor factors = UploadAll(of_each, device_);
+    at::Tensor sums = factors.new_zeros(factors.sizes(), at::kLong);
+    ForEachStack(rows, [&](const ModelState& some) {
+      sums.add_((some.floats * factors).round_().to(at::kLong).sum(0));
+    });
+    return sums;
+  }
+
+  absl::StatusOr<std::vector<double>> SquaredDistances(absl::Span<const int32_t> rows,
+                                                       const at::Tensor& mean) override {
+    std::vector<PendingCopy> sums;
+    ForEachStack(rows, [&](const ModelState& some) {
+      const at::Tensor offsets = some.floats.sub_(format_.StatesOf(mean).floats);
+      sums.push_back(device_.Download(offsets.narrow(1, 0, format_.layout().parameter_size())
+                                          .to(at::kDouble)
+                                          .square_()
+                                          .sum(1)));
+    });
+    std::vector<double> squares;
+    for (const PendingCopy& some : sums)
+      std::copy_n(some.Wait().const_data_ptr<double>(), some.host.numel(),
+                  std::back_inserter(squares));
+    return squares;
+  }
+
  private:
+  template <typename Use>
+  void ForEachStack(absl::Span<const int32_t> rows, Use use) {
+    for (size_t first = 0; first < rows.size(); first += rows_at_once())
+      use(format_.StatesOf(Read(rows.subspan(first, rows_at_once()))));
+  }
+
   struct Trained {
     std::vector<Visit> visits;
     PendingCopy figures;

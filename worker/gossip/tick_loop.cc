@@ -17,10 +17,11 @@ class TickLoop final : public Protocol {
     const int64_t length = world_.gossip().round_ticks();
     for (int64_t tick = (round - 1) * length; tick < round * length; ++tick) {
       RETURN_IF_ERROR(FireTimeouts(tick));
-      RETURN_IF_ERROR(world_.post.Deliver(tick, [&](Message& message, PostOffice::Kind kind) {
-        RETURN_IF_ERROR(handler_->Receive(world_.nodes[message.receiver], message, kind, tick));
-        return world_.program.RunIfFull();
-      }));
+      RETURN_IF_ERROR(
+          world_.post.Deliver(tick, world_.nodes, [&](Message& message, PostOffice::Kind kind) {
+            RETURN_IF_ERROR(handler_->Receive(world_.nodes[message.receiver], message, kind, tick));
+            return world_.program.RunIfFull();
+          }));
     }
     return absl::OkStatus();
   }
@@ -35,7 +36,10 @@ class TickLoop final : public Protocol {
   }
 
   absl::Status FireTimeouts(int64_t tick) {
-    for (const int32_t node : timeouts_.At(tick)) {
+    const absl::Span<const int32_t> due = timeouts_.At(tick);
+    for (int64_t i = 0; i < std::ssize(due); ++i) {
+      PrefetchNodes(world_.nodes, due.subspan(i), std::identity());
+      const int32_t node = due[i];
       if (world_.post.IsPresent(node, tick)) handler_->Timeout(world_.nodes[node], tick);
       RETURN_IF_ERROR(world_.program.RunIfFull());
     }

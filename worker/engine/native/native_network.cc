@@ -78,14 +78,14 @@ class NativeNetwork final : public Network {
         step.pass.first_row = first;
         if (step.weight < 0) step.pass.dropout_key = batch.DropoutKey(step.stage.number);
       }
-      if (batch.step() == 1) Prefetch(table, rows);
+      if (batch.step() == 1) PrefetchRows(table, rows);
       Gather(table, rows);
       // In two halves, since a core can wait for only so many lines at once.
       const absl::Span<const int32_t> upcoming = batch.upcoming_rows().subspan(0, pass_rows_);
-      Prefetch(table, upcoming.first(upcoming.size() / 2));
+      PrefetchRows(table, upcoming.first(upcoming.size() / 2));
       Forward();
       loss += Loss(table, rows, 1 / static_cast<float>(all.size()));
-      Prefetch(table, upcoming.subspan(upcoming.size() / 2));
+      PrefetchRows(table, upcoming.subspan(upcoming.size() / 2));
       Backward();
     }
     return loss;
@@ -138,20 +138,6 @@ class NativeNetwork final : public Network {
       }
     }
     if (relu_on_input_) Relu(x_.data(), std::ssize(rows) * input_.size());
-  }
-
-  // Rows lie far apart, and a small model's step takes no longer than fetching them from memory.
-  static void Prefetch(const Table& table, absl::Span<const int32_t> rows) {
-    constexpr int64_t kLineBytes = 64;
-    constexpr int64_t kMaxBytes = 1024;
-    const int64_t bytes = std::ssize(table.x.bytes) / table.rows;
-    for (const int32_t row : rows) {
-      const char* first = &table.x.bytes[row * bytes];
-      const char* last = first + std::min(bytes, kMaxBytes) - 1;
-      for (const char* line = first; line < last; line += kLineBytes) __builtin_prefetch(line);
-      __builtin_prefetch(last);
-      __builtin_prefetch(table.Targets(row).data());
-    }
   }
 
   void Forward() {

@@ -3,7 +3,6 @@
 #include <ATen/functorch/BatchedFallback.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/constant_pad_nd.h>
-#include <ATen/ops/empty.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 
@@ -143,11 +142,10 @@ class Stacked final : public StackedEngine {
 
   // Has `data` hold `rows`, and returns where they are in it.
   at::Tensor Bring(absl::Span<const int32_t> rows, DeviceTable& data) const {
-    const at::Tensor numbers = at::empty({std::ssize(rows)}, at::kLong);
-    std::ranges::transform(rows, numbers.data_ptr<int64_t>(),
-                           [&](int32_t row) { return data.Admit(row); });
+    std::vector<int64_t> numbers;
+    for (const int32_t row : rows) numbers.push_back(data.Admit(row));
     data.Flush();
-    return device_.Upload(numbers);
+    return UploadAll(numbers, device_);
   }
 
   // About as many rows as train at once, for which the plan has memory.
