@@ -15,6 +15,7 @@ add_link_options(LINKER:--as-needed)
 include_directories(${PROJECT_SOURCE_DIR})
 include_directories(SYSTEM ${PROJECT_BINARY_DIR}/generated)
 
+include(cmake/sanitize.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/torch.cmake)
 include(cmake/targets.cmake)

@@ -5,6 +5,8 @@ CUDA ?= $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo 1 || echo 0)
 BUILD ?= build
 # Set by bundle/build.sh, to take LibTorch and NCCL from PyTorch's wheel.
 TORCH_WHEEL ?=
+# Set by `make sanitize`.
+SANITIZE ?=
 ENV_DIR := $(CURDIR)/.env
 CUDA_DIR := $(if $(filter 1,$(CUDA)),$(CURDIR)/.env-cuda)
 READY := .env/.ready $(if $(CUDA_DIR),.env-cuda/.ready)
@@ -12,7 +14,7 @@ export PATH := $(ENV_DIR)/bin:$(PATH)
 export CCACHE_BASEDIR := $(CURDIR)
 export FEDFLOCK_BIN := $(abspath $(BUILD))/bin/fedflock
 
-.PHONY: all env configure demo unit-tests test bench gpu-bundle lint format docs clean
+.PHONY: all env configure demo unit-tests test chaos sanitize sanitized-tests bench gpu-bundle lint format docs clean
 
 all: configure
 	@cmake --build $(BUILD)
@@ -35,6 +37,7 @@ $(STAMP): $(READY)
 	  -DCMAKE_PREFIX_PATH="$(ENV_DIR)" -DCMAKE_BUILD_RPATH="$(ENV_DIR)/lib" \
 	  -DCMAKE_C_COMPILER="$(ENV_DIR)/bin/gcc" -DCMAKE_CXX_COMPILER="$(ENV_DIR)/bin/g++" \
 	  -DCMAKE_CXX_COMPILER_LAUNCHER="$(ENV_DIR)/bin/ccache" \
+	  -DFEDFLOCK_SANITIZE="$(SANITIZE)" \
 	  -DFEDFLOCK_CUDA_PREFIX="$(CUDA_DIR)" -DFEDFLOCK_TORCH_WHEEL="$(abspath $(TORCH_WHEEL))"
 	@touch $@
 
@@ -50,6 +53,18 @@ unit-tests: all
 test: unit-tests examples/mnist_5k.csv.gz
 	ctest --test-dir $(BUILD) --output-on-failure --progress --no-tests=error -j 2
 	pytest
+
+chaos: all
+	pytest tests/chaos
+
+sanitize: env
+	$(MAKE) CUDA=0 BUILD=build-address SANITIZE=address sanitized-tests
+	$(MAKE) CUDA=0 BUILD=build-thread SANITIZE=thread sanitized-tests
+
+sanitized-tests: configure
+	@cmake --build $(BUILD) --target coordinator_test collective_test
+	$(BUILD)/tests/coordinator_test
+	$(BUILD)/tests/collective_test
 
 bench: all
 	bench/run.sh $(ARGS)

@@ -16,6 +16,7 @@ dependencies:
   - libarchive=3.8
   - libcurl=8
   - openssl=3
+  - libsqlite=3
   - onednn=3.13=threadpool*
   - libhwy=1.4
   - cli11=2.6
@@ -28,7 +29,10 @@ dependencies:
   - pytest=9.1
   - pyyaml=6
   - protobuf=6
+  - grpcio=1.78
   - safetensors=0.8
+  - scikit-learn=1
+  - scipy=1
   - mlxtend=0.24
   # Linters
   - clang-tools=22

@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/time/clock.h"
 
 namespace fedflock {
 namespace {
@@ -19,12 +20,16 @@ namespace {
 // Whoever ends the process holds this, so that an interrupt is not also reported as a failure.
 constinit absl::Mutex exit_mutex(absl::kConstInit);
 
-std::function<void()>& Cleanup() ABSL_EXCLUSIVE_LOCKS_REQUIRED(exit_mutex) {
-  static absl::NoDestructor<std::function<void()>> cleanup;
+std::function<std::string()>& Cleanup() ABSL_EXCLUSIVE_LOCKS_REQUIRED(exit_mutex) {
+  static absl::NoDestructor<std::function<std::string()>> cleanup;
   return *cleanup;
 }
 
 }  // namespace
+
+std::string OneLine(std::string_view text) {
+  return absl::StrReplaceAll(text, {{"\n", " "}, {"\r", " "}, {"\x1b", "\\e"}});
+}
 
 void ExitWith(const absl::Status& status) {
   const absl::MutexLock lock(exit_mutex);
@@ -33,10 +38,7 @@ void ExitWith(const absl::Status& status) {
     std::cerr << "error: cannot write to standard output\n";
     std::_Exit(1);
   }
-  // Messages quote users' files, which must not break the line or drive the terminal.
-  std::cerr << absl::StrCat(
-      "error: ", absl::StrReplaceAll(status.message(), {{"\n", " "}, {"\r", " "}, {"\x1b", "\\e"}}),
-      "\n");
+  std::cerr << absl::StrCat("error: ", OneLine(status.message()), "\n");
   std::_Exit(absl::IsInvalidArgument(status) ? 2 : 1);
 }
 
@@ -67,14 +69,24 @@ void ExitOnInterrupt() {
   std::thread([signals] {
     int received = 0;
     sigwait(&signals, &received);
-    const absl::MutexLock lock(exit_mutex);
-    if (Cleanup()) Cleanup()();
-    std::cerr << (isatty(STDERR_FILENO) != 0 ? "\n" : "") << "interrupted\n";
-    std::_Exit(130);
+    const auto leave = [](std::string_view news) {
+      std::cerr << absl::StrCat(isatty(STDERR_FILENO) != 0 ? "\n" : "", news, "interrupted\n");
+      std::_Exit(130);
+    };
+    std::thread([leave] {
+      const absl::MutexLock lock(exit_mutex);
+      leave(Cleanup() ? Cleanup()() : "");
+    }).detach();
+    // A signal to a process group and its copy from a launcher are one interrupt.
+    const absl::Time second = absl::Now() + absl::Milliseconds(200);
+    do {
+      sigwait(&signals, &received);
+    } while (absl::Now() < second);
+    leave("");
   }).detach();
 }
 
-void SetInterruptCleanup(std::function<void()> cleanup) {
+void SetInterruptCleanup(std::function<std::string()> cleanup) {
   const absl::MutexLock lock(exit_mutex);
   Cleanup() = std::move(cleanup);
 }

@@ -36,6 +36,9 @@ class PendingFile {
   PendingFile& operator=(const PendingFile&) = delete;
   ~PendingFile();
 
+  // Removes those that dead processes left in `folder`, which must be the caller's alone.
+  static void RemoveLeftovers(const fs::path& folder);
+
   absl::Status Append(std::string_view bytes);
   absl::Status Commit(const fs::path& path);
 
@@ -51,6 +54,24 @@ absl::Status WriteFileAtomically(const fs::path& path, std::string_view bytes,
 
 // Creates `path` and its parents. A folder that cannot be made is bad input.
 absl::Status MakeFolder(const fs::path& path);
+// The same, for its owner alone.
+absl::Status MakePrivateFolder(const fs::path& path);
+
+// Makes a file's contents, or a folder's names, outlast a loss of power.
+absl::Status SyncToDisk(const fs::path& path);
+
+// The error of a write that has just failed.
+absl::Status CannotWrite(const fs::path& path);
+
+// Keeps others out of a folder for as long as any copy of it, and its process, last.
+class FolderLock {
+ public:
+  // A folder that is taken is bad input, and the message calls its user `holder`.
+  static absl::StatusOr<FolderLock> Take(const fs::path& folder, std::string_view holder);
+
+ private:
+  std::shared_ptr<void> descriptor_;
+};
 
 // $FEDFLOCK_CACHE, or else fedflock/ in the user's cache folder. It may not exist yet.
 fs::path CacheFolder();

@@ -13,9 +13,12 @@ namespace fedflock {
 template <typename T>
 class Mailbox {
  public:
-  // Does nothing once closed.
+  explicit Mailbox(size_t capacity) : capacity_(capacity) {}
+  Mailbox() = default;
+
+  // Does nothing once closed. While it is full it waits, so whoever stops taking must close it.
   void Push(T item) {
-    const absl::MutexLock lock(mutex_);
+    const absl::MutexLock lock(mutex_, absl::Condition(this, &Mailbox::HasRoom));
     if (closed_.ok()) items_.push_back(std::move(item));
   }
 
@@ -38,10 +41,19 @@ class Mailbox {
     return item;
   }
 
+  size_t size() const {
+    const absl::MutexLock lock(mutex_);
+    return items_.size();
+  }
+
  private:
+  bool HasRoom() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return items_.size() < capacity_ || !closed_.ok();
+  }
   bool Ready() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return !items_.empty() || !closed_.ok(); }
 
-  absl::Mutex mutex_;
+  const size_t capacity_ = SIZE_MAX;
+  mutable absl::Mutex mutex_;
   std::deque<T> items_ ABSL_GUARDED_BY(mutex_);
   absl::Status closed_ ABSL_GUARDED_BY(mutex_);
 };

@@ -54,7 +54,7 @@ class GossipRounds final : public Rounds {
     plan.set_round(round);
     plan.set_lr_factor(ScheduleFactor(run_.experiment().client().lr_schedule(), round));
     plan.set_evaluate(run_.IsEvaluated(round));
-    for (size_t rank = 0; rank < run_.group.size(); ++rank) run_.group.Send(rank, command);
+    run_.group.SendToAll(command);
   }
 
   pb::Report::KindCase report_kind() const override { return pb::Report::kGossipRound; }
@@ -84,10 +84,12 @@ class GossipRounds final : public Rounds {
     metrics.set_bytes_sent(first.traffic().bytes_sent());
     *metrics.mutable_traffic() = first.traffic();
 
-    dropped_in_a_row_ = losses.count() > 0 ? 0 : dropped_in_a_row_ + diverged.size();
-    if (dropped_in_a_row_ >= nodes_with_data_) {
+    const int64_t dropped =
+        losses.count() > 0 ? 0 : run_.progress.dropped_in_a_row() + diverged.size();
+    run_.progress.set_dropped_in_a_row(dropped);
+    if (dropped >= nodes_with_data_) {
       return absl::AbortedError(absl::StrCat(
-          "all of the last ", dropped_in_a_row_,
+          "all of the last ", dropped,
           " updates diverged: their weights are not finite. Lower the learning rate, or scale the "
           "data with `data.standardize`"));
     }
@@ -100,7 +102,6 @@ class GossipRounds final : public Rounds {
  private:
   const RunContext& run_;
   int64_t nodes_with_data_ = 0;
-  int64_t dropped_in_a_row_ = 0;
 };
 
 }  // namespace

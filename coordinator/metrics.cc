@@ -32,6 +32,8 @@ CoordinatorMetrics::CoordinatorMetrics()
                    .Help("Workers attached.")
                    .Register(*registry_)
                    .Add({})),
+      recoveries_(AddCounter(*registry_, "fedflock_recoveries_total",
+                             "Times that a run lost a worker and went on.")),
       messages_sent_(AddCounter(*registry_, "fedflock_gossip_messages_sent_total",
                                 "Simulated messages sent.")),
       messages_lost_(AddCounter(*registry_, "fedflock_gossip_messages_lost_total",

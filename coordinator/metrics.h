@@ -22,6 +22,7 @@ class CoordinatorMetrics {
   void RecordRound(const pb::RoundMetrics& round);
   // Removes the last run's evaluation.
   void ClearFigures();
+  void RecordRecovery() { recoveries_.Increment(); }
   void SetWorkers(size_t count) { workers_.Set(static_cast<double>(count)); }
 
   const std::shared_ptr<prometheus::Registry>& registry() const { return registry_; }
@@ -34,6 +35,7 @@ class CoordinatorMetrics {
   prometheus::Counter& examples_;
   prometheus::Histogram& round_seconds_;
   prometheus::Gauge& workers_;
+  prometheus::Counter& recoveries_;
   prometheus::Counter& messages_sent_;
   prometheus::Counter& messages_lost_;
   prometheus::Counter& bytes_sent_;

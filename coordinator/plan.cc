@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "common/experiment/schema.h"
+#include "common/experiment/experiment.h"
 #include "common/model/graph.h"
 #include "common/model/learners.h"
 #include "common/model/sequential.h"
@@ -167,6 +167,15 @@ absl::StatusOr<pb::ModelGraph> PlanRun(pb::Experiment& experiment, const Store& 
   RETURN_IF_ERROR(experiment.has_gossip() ? PlanGossip(experiment, model, store.clients())
                                           : CompleteCohort(experiment, store.clients()));
   return model;
+}
+
+absl::StatusOr<PlannedRun> PlanSubmission(pb::Submission submission, const BlobStore& blobs) {
+  PlannedRun run{std::move(submission)};
+  pb::Experiment& experiment = *run.submission.mutable_experiment();
+  ASSIGN_OR_RETURN(experiment, ParseExperiment(ToYaml(experiment), "the submitted experiment"));
+  ASSIGN_OR_RETURN(run.store, Store::Open(run.submission.store(), blobs));
+  ASSIGN_OR_RETURN(run.model, PlanRun(experiment, run.store));
+  return run;
 }
 
 }  // namespace fedflock

@@ -4,8 +4,7 @@
 
 #include "common/data/store.h"
 #include "common/status.h"
-#include "proto/experiment.pb.h"
-#include "proto/graph.pb.h"
+#include "proto/messages.pb.h"
 
 namespace fedflock {
 
@@ -19,5 +18,15 @@ struct LabelSources {
 // the model, the loss and the cohort or the graph fit the data.
 absl::StatusOr<pb::ModelGraph> PlanRun(pb::Experiment& experiment, const Store& store,
                                        const LabelSources& sources = {});
+
+struct PlannedRun {
+  pb::Submission submission;
+  Store store;
+  pb::ModelGraph model;
+};
+
+// Holds any program's submission to the rules of an experiment file, and plans it. It opens only
+// blobs.
+absl::StatusOr<PlannedRun> PlanSubmission(pb::Submission submission, const BlobStore& blobs);
 
 }  // namespace fedflock

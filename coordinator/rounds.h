@@ -7,6 +7,7 @@
 #include "common/data/store.h"
 #include "common/status.h"
 #include "coordinator/run_group.h"
+#include "proto/checkpoint.pb.h"
 #include "proto/messages.pb.h"
 
 namespace fedflock {
@@ -17,6 +18,8 @@ struct RunContext {
   const pb::ModelGraph& model;
   const Store& store;
   RunGroup& group;
+  // The checkpoint that the attempt started from, brought up to the last round that was summarised.
+  pb::Checkpoint& progress;
 
   const pb::Experiment& experiment() const { return submission.experiment(); }
   bool IsEvaluated(int64_t round) const {

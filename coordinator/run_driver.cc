@@ -1,66 +1,120 @@
 #include "coordinator/run_driver.h"
 
 #include <algorithm>
+#include <deque>
 #include <utility>
 #include <vector>
 
 #include "absl/time/clock.h"
 #include "common/activity.h"
+#include "coordinator/runs/checkpoint_writer.h"
 
 namespace fedflock {
 namespace {
 
-// Rounds sent ahead of the one being committed, so that no worker waits on a round trip even when
-// the coordinator competes with it for a core.
+// Short rounds are sent this far ahead of the one being committed, so that no worker waits on a
+// round trip even when the coordinator competes with it for a core. Others go one at a time, so
+// that a run can stop or regroup soon.
 constexpr int64_t kRoundsAhead = 4;
+constexpr absl::Duration kShortRound = absl::Milliseconds(250);
+
+// A suspended run waits this long for its round to end, and then gives the round up.
+constexpr absl::Duration kSuspendPatience = absl::Seconds(5);
+
+// Checkpoints come at this interval, or after each round that an interrupt might not wait for, but
+// take at most one part in kTimePerCost of the time.
+constexpr absl::Duration kCheckpointInterval = absl::Minutes(1);
+constexpr int kTimePerCost = 100;
 
 // What a round's `seconds` counts.
 constexpr std::array kRoundPhases{pb::Activity::GATHER, pb::Activity::TRAIN, pb::Activity::REDUCE,
                                   pb::Activity::SERVER_STEP};
 
-class RunDriver {
+class Attempt {
  public:
-  explicit RunDriver(const RunContext& run)
+  Attempt(const RunContext& run, RunFolder& folder, RunHandle& handle, CoordinatorMetrics& metrics)
       : run_(run),
         group_(run.group),
+        folder_(folder),
+        handle_(handle),
+        metrics_(metrics),
         rounds_(run.experiment().has_gossip() ? MakeGossipRounds(run) : MakeFederatedRounds(run)),
-        totals_(group_.size()) {}
+        totals_(group_.size()),
+        sent_(run.progress.round()),
+        saved_(sent_) {}
 
-  absl::StatusOr<pb::RunEvent::Started> Start() {
-    pb::RunEvent::Started started;
-    started.set_start_nanos(absl::ToUnixNanos(absl::Now()));
+  absl::StatusOr<bool> Run(const std::function<bool()>& regroup) {
+    RETURN_IF_ERROR(Start());
+    if (run_.submission.options().dry_run()) return true;
+    const int64_t last = run_.experiment().rounds();
+    bool stopping = false;
+    for (int64_t round = sent_ + 1; round <= last; ++round) {
+      const absl::Time assigning = absl::Now();
+      stopping = stopping || handle_.suspended() || regroup();
+      while (!stopping && sent_ < std::min(round - 1 + window_, last)) {
+        rounds_->Send(++sent_);
+        if (sent_ == last || CheckpointIsDue()) AskForState();
+      }
+      if (stopping) AskForState();
+      // All that was sent is committed, so the state that was just asked for is next.
+      if (round > sent_) break;
+      RETURN_IF_ERROR(Prefixed(absl::StrCat("round ", round), Commit(round, assigning)));
+      RETURN_IF_ERROR(TakeStateIfNext());
+    }
+    RETURN_IF_ERROR(TakeStateIfNext());
+    if (sent_ == last) RETURN_IF_ERROR(Finish());
+    RETURN_IF_ERROR(WaitForWriter());
+    return sent_ == last;
+  }
+
+ private:
+  absl::Status Start() {
+    started_.set_start_nanos(absl::ToUnixNanos(absl::Now()));
+    started_.set_rounds_done(sent_);
+    started_.set_rounds(run_.experiment().rounds());
+    started_.set_precision(pb::Experiment::Precision_Name(run_.experiment().precision()));
     pb::Command command;
     pb::Command::Start& start = *command.mutable_start();
     *start.mutable_submission() = run_.submission;
     *start.mutable_model() = run_.model;
+    start.set_run(handle_.id());
+    *start.mutable_state_pieces() = run_.progress.pieces();
     for (const auto& worker : group_.workers()) {
       start.add_peers(worker->peer_address());
+      start.add_certificates(worker->info().certificate());
       start.add_devices(worker->info().device_identity());
       start.add_threads(worker->info().threads());
-      *started.add_workers() = worker->info();
+      *started_.add_workers() = worker->info();
     }
     for (size_t rank = 0; rank < group_.size(); ++rank) {
       start.set_rank(static_cast<int>(rank));
       group_.Send(rank, command);
     }
-    ASSIGN_OR_RETURN(const auto reports, ReceiveAll(pb::Report::kReady));
-    *started.mutable_engine() = reports[0].ready();
-    return started;
+    ASSIGN_OR_RETURN(const auto reports, ReceiveAll(pb::Report::kReady, absl::ZeroDuration()));
+    *started_.mutable_engine() = reports[0].ready();
+    if (!run_.submission.options().dry_run()) RETURN_IF_ERROR(folder_.Begin());
+    if (sent_ == 0) metrics_.ClearFigures();
+    pb::RunEvent event;
+    *event.mutable_started() = started_;
+    handle_.Emit(event);
+    last_commit_ = last_save_ = absl::Now();
+    return absl::OkStatus();
   }
 
-  // Rounds must be committed in order.
-  absl::StatusOr<pb::RoundMetrics> Commit(int64_t round) {
-    const absl::Time assigning = absl::Now();
-    // The first round goes alone, so that all later ones are assigned by a measurement.
-    const int64_t window = round == 1 && group_.size() > 1 ? 1 : kRoundsAhead;
-    while (sent_ < std::min(round - 1 + window, run_.experiment().rounds())) rounds_->Send(++sent_);
-
+  absl::Status Commit(int64_t round, absl::Time assigning) {
     pb::Activity own;
     *own.add_spans() = MakeSpan(pb::Activity::ASSIGN, assigning, absl::Now());
-    ASSIGN_OR_RETURN(const auto reports, ReceiveAll(rounds_->report_kind()));
+    ASSIGN_OR_RETURN(const auto reports, ReceiveAll(rounds_->report_kind(), kSuspendPatience));
     const absl::Time committing = absl::Now();
-    ASSIGN_OR_RETURN(pb::RoundMetrics metrics,
-                     rounds_->Summarize(round, reports, absl::MakeSpan(totals_)));
+    round_time_ = committing - std::exchange(last_commit_, committing);
+    window_ = round_time_ < kShortRound ? kRoundsAhead : 1;
+
+    pb::RunEvent event;
+    pb::RoundMetrics& metrics = *event.mutable_round();
+    ASSIGN_OR_RETURN(metrics, rounds_->Summarize(round, reports, absl::MakeSpan(totals_)));
+    run_.progress.set_round(round);
+    // A round that is played again has the same result, and has been reported.
+    if (round <= folder_.rounds_written()) return absl::OkStatus();
     metrics.set_round(round);
     for (size_t rank = 0; rank < reports.size(); ++rank) {
       metrics.set_seconds(
@@ -68,59 +122,121 @@ class RunDriver {
       for (const std::string& note : reports[rank].notes())
         metrics.add_notes(absl::StrCat("worker ", rank, ": ", note));
     }
+    RETURN_IF_ERROR(folder_.AddRound(metrics));
+    metrics_.RecordRound(metrics);
     if (run_.submission.options().profile()) {
       *own.add_spans() = MakeSpan(pb::Activity::COMMIT, committing, absl::Now());
       *metrics.add_activities() = std::move(own);
       for (const pb::Report& report : reports) *metrics.add_activities() = report.activity();
     }
-    return metrics;
+    handle_.Emit(event);
+    return absl::OkStatus();
   }
 
-  absl::StatusOr<pb::RunEvent::Finished> Finish() {
+  bool CheckpointIsDue() const {
+    const pb::Checkpoints& options = run_.experiment().checkpoint();
+    if (options.has_every()) return options.every() > 0 && sent_ % options.every() == 0;
+    const absl::Duration since = absl::Now() - last_save_;
+    return asked_.empty() && since >= kTimePerCost * save_time_ &&
+           (since >= kCheckpointInterval || round_time_ >= kSuspendPatience / 2);
+  }
+
+  // For the state after the last round that was sent.
+  void AskForState() {
+    if (std::exchange(saved_, sent_) == sent_) return;
+    pb::Command command;
+    command.mutable_save();
+    group_.SendToAll(command);
+    asked_.push_back(sent_);
+  }
+
+  absl::Status TakeStateIfNext() {
+    if (asked_.empty() || asked_.front() != run_.progress.round()) return absl::OkStatus();
+    asked_.pop_front();
+    const absl::Time begin = absl::Now();
+    RETURN_IF_ERROR(WaitForWriter());
+    writer_ = std::make_unique<CheckpointWriter>(folder_);
+    for (size_t rank = 0; rank < group_.size();) {
+      ASSIGN_OR_RETURN(pb::Report report, Receive(rank, absl::InfiniteDuration()));
+      if (report.has_state_piece()) {
+        writer_->Add(std::move(*report.mutable_state_piece()));
+      } else {
+        RETURN_IF_ERROR(Accept(rank++, report, pb::Report::kSaved));
+      }
+    }
+    writer_->Commit(run_.progress);
+    last_commit_ = last_save_ = absl::Now();
+    save_time_ = last_save_ - begin;
+    return absl::OkStatus();
+  }
+
+  absl::Status WaitForWriter() {
+    return writer_ == nullptr ? absl::OkStatus() : std::exchange(writer_, nullptr)->Wait();
+  }
+
+  absl::Status Finish() {
     pb::Command command;
     command.mutable_export_model();
-    for (size_t rank = 0; rank < group_.size(); ++rank) group_.Send(rank, command);
-    ASSIGN_OR_RETURN(const auto reports, ReceiveAll(pb::Report::kExported));
-    pb::RunEvent::Finished finished;
-    *finished.mutable_results() = reports[0].exported();
-    finished.mutable_workers()->Assign(totals_.begin(), totals_.end());
-    return finished;
+    group_.SendToAll(command);
+    ASSIGN_OR_RETURN(const auto reports, ReceiveAll(pb::Report::kExported, kSuspendPatience));
+    // A folder that has a summary is complete.
+    RETURN_IF_ERROR(WaitForWriter());
+    return folder_.Finish(started_, reports[0].exported(), totals_);
   }
 
- private:
-  absl::StatusOr<std::vector<pb::Report>> ReceiveAll(pb::Report::KindCase kind) {
+  // It gives up once the run has been suspended for `patience`.
+  absl::StatusOr<pb::Report> Receive(size_t rank, absl::Duration patience) {
+    if (writer_ != nullptr) RETURN_IF_ERROR(writer_->failure());
+    return group_.Receive(rank,
+                          [&] { return handle_.cancelled() || handle_.SuspendedFor(patience); });
+  }
+
+  absl::Status Accept(size_t rank, const pb::Report& report, pb::Report::KindCase expected) {
+    if (report.kind_case() != expected)
+      return absl::InternalError(absl::StrCat("worker ", rank, " sent a report out of turn"));
+    Accumulate(report.activity(), totals_[rank]);
+    totals_[rank].set_clients_in_flight(report.clients_in_flight());
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::vector<pb::Report>> ReceiveAll(pb::Report::KindCase kind,
+                                                     absl::Duration patience) {
     std::vector<pb::Report> reports(group_.size());
     for (size_t rank = 0; rank < group_.size(); ++rank) {
-      ASSIGN_OR_RETURN(reports[rank], group_.Receive(rank, kind));
-      Accumulate(reports[rank].activity(), totals_[rank]);
-      totals_[rank].set_clients_in_flight(reports[rank].clients_in_flight());
+      ASSIGN_OR_RETURN(reports[rank], Receive(rank, patience));
+      RETURN_IF_ERROR(Accept(rank, reports[rank], kind));
     }
     return reports;
   }
 
   const RunContext& run_;
   RunGroup& group_;
+  RunFolder& folder_;
+  RunHandle& handle_;
+  CoordinatorMetrics& metrics_;
   const std::unique_ptr<Rounds> rounds_;
-  int64_t sent_ = 0;
+  pb::RunEvent::Started started_;
   std::vector<pb::WorkerTotals> totals_;
+  // The last round that was sent, and the last after which the state was asked for.
+  int64_t sent_;
+  int64_t saved_;
+  // The first round goes alone, so that all later ones are assigned by a measurement.
+  int64_t window_ = 1;
+  // Rounds whose state is yet to come.
+  std::deque<int64_t> asked_;
+  std::unique_ptr<CheckpointWriter> writer_;
+  absl::Time last_commit_;
+  absl::Time last_save_;
+  absl::Duration round_time_;
+  absl::Duration save_time_;
 };
 
 }  // namespace
 
-absl::Status DriveRun(const RunContext& run, absl::FunctionRef<void(const pb::RunEvent&)> emit) {
-  RunDriver driver(run);
-  pb::RunEvent event;
-  ASSIGN_OR_RETURN(*event.mutable_started(), driver.Start());
-  emit(event);
-  if (run.submission.options().dry_run()) return absl::OkStatus();
-  for (int64_t round = 1; round <= run.experiment().rounds(); ++round) {
-    ASSIGN_OR_RETURN(*event.mutable_round(),
-                     Prefixed(absl::StrCat("round ", round), driver.Commit(round)));
-    emit(event);
-  }
-  ASSIGN_OR_RETURN(*event.mutable_finished(), driver.Finish());
-  emit(event);
-  return absl::OkStatus();
+absl::StatusOr<bool> DriveAttempt(const RunContext& run, RunFolder& folder, RunHandle& handle,
+                                  CoordinatorMetrics& metrics,
+                                  const std::function<bool()>& regroup) {
+  return Attempt(run, folder, handle, metrics).Run(regroup);
 }
 
 }  // namespace fedflock

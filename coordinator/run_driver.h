@@ -1,13 +1,19 @@
 #pragma once
 
-#include "absl/functional/function_ref.h"
+#include <functional>
+
 #include "common/status.h"
 #include "coordinator/rounds.h"
-#include "proto/messages.pb.h"
+#include "coordinator/runs/run_folder.h"
+#include "coordinator/runs/run_handle.h"
 
 namespace fedflock {
 
-// Drives a run from its start to its results, and calls `emit` at each step.
-absl::Status DriveRun(const RunContext& run, absl::FunctionRef<void(const pb::RunEvent&)> emit);
+// One group of workers takes a run on from the last checkpoint in `folder`. Returns whether the run
+// is over. If not, it stopped at a new checkpoint, since `regroup` held or the handle was
+// suspended.
+absl::StatusOr<bool> DriveAttempt(const RunContext& run, RunFolder& folder, RunHandle& handle,
+                                  CoordinatorMetrics& metrics,
+                                  const std::function<bool()>& regroup);
 
 }  // namespace fedflock

@@ -2,75 +2,81 @@
 
 #include <algorithm>
 
+#include "absl/random/random.h"
 #include "common/protocol.h"
 
 namespace fedflock {
 namespace {
 
-// Workers run ahead, so one may fail before another's reports on earlier rounds have come. Those
-// get this long, so that the rounds are not lost.
-constexpr absl::Duration kGrace = absl::Seconds(1);
+// A failure is returned only after this long. Workers run ahead, so reports on earlier rounds may
+// still come; and a worker that lost a peer may say so before that peer's own fate is known.
+constexpr absl::Duration kGrace = absl::Milliseconds(200);
+
+// Bounds the memory of a checkpoint that comes faster than the disk takes it.
+constexpr size_t kInboxReports = 32;
 
 }  // namespace
 
-RunGroup::RunGroup(int64_t run, WorkerGroup workers, WorkerPool& pool,
-                   std::function<bool()> cancelled)
-    : run_(run),
+RunGroup::RunGroup(WorkerGroup workers)
+    : attempt_(absl::Uniform<int64_t>(absl::BitGen(), 1, INT64_MAX)),
       workers_(std::move(workers)),
-      pool_(pool),
-      cancelled_(std::move(cancelled)),
-      received_(workers_.size()) {}
+      inbox_(std::make_shared<WorkerLink::Inbox>(kInboxReports + 8 * workers_.size())),
+      received_(workers_.size()) {
+  for (const auto& worker : workers_) worker->DeliverTo(inbox_);
+}
 
 RunGroup::~RunGroup() {
+  inbox_->Close(absl::CancelledError("the attempt has ended"));
   pb::Command command;
   command.mutable_end();
-  for (size_t rank = 0; rank < size(); ++rank) Send(rank, command);
+  SendToAll(command);
 }
 
 void RunGroup::Send(size_t rank, pb::Command command) {
-  command.set_run(run_);
+  command.set_attempt(attempt_);
   workers_[rank]->Send(command);
 }
 
-absl::StatusOr<pb::Report> RunGroup::Receive(size_t rank, pb::Report::KindCase expected) {
-  const absl::Time deadline = absl::Now() + kRoundTimeout;
+void RunGroup::SendToAll(const pb::Command& command) {
+  for (size_t rank = 0; rank < size(); ++rank) Send(rank, command);
+}
+
+absl::StatusOr<pb::Report> RunGroup::Receive(size_t rank, absl::FunctionRef<bool()> stop) {
+  const absl::Time patience = absl::Now() + kRoundTimeout;
   while (received_[rank].empty()) {
-    if (cancelled_()) return absl::CancelledError("the run was cancelled");
-    if (absl::Now() > failed_at_ + kGrace) return failure_;
-    if (absl::Now() > deadline) {
+    if (stop()) return absl::CancelledError("the run was cancelled");
+    const absl::Time now = absl::Now();
+    if (now >= deadline_) return failure_;
+    if (now > patience) {
       return absl::DeadlineExceededError(absl::StrCat("worker ", rank, " did not report within ",
                                                       absl::FormatDuration(kRoundTimeout)));
     }
-    auto delivery = pool_.inbox().Pop(kCancelPoll);
-    if (!delivery.ok()) continue;
-    const bool awaited = delivery->worker == workers_[rank];
-    const absl::Status status = File(*std::move(delivery));
-    if (status.ok()) continue;
-    failure_.Update(status);
-    failed_at_ = std::min(failed_at_, absl::Now());
-    if (awaited) return failure_;
+    if (auto delivery = inbox_->Pop(std::min(kStopPoll, deadline_ - now)); delivery.ok())
+      File(*std::move(delivery));
   }
   pb::Report report = std::move(received_[rank].front());
   received_[rank].pop_front();
-  if (report.kind_case() == expected) return report;
-  return absl::InternalError(absl::StrCat("worker ", rank, " sent a report out of turn"));
+  return report;
 }
 
-absl::Status RunGroup::File(WorkerPool::Delivery delivery) {
-  const auto member = std::ranges::find(workers_, delivery.worker);
-  if (member == workers_.end() || (delivery.report.ok() && delivery.report->run() != run_)) {
-    return absl::OkStatus();
-  }
+void RunGroup::File(WorkerLink::Delivery delivery) {
+  if (delivery.report.ok() && delivery.report->attempt() != attempt_) return;
+  const auto member =
+      std::ranges::find(workers_, delivery.worker, &std::shared_ptr<WorkerLink>::get);
   const int64_t rank = member - workers_.begin();
   absl::Status status = delivery.report.status();
   if (status.ok() && delivery.report->has_failure()) {
     const pb::Report::Failure& failure = delivery.report->failure();
     status = {static_cast<absl::StatusCode>(failure.code()), failure.message()};
   }
-  if (status.ok()) received_[rank].push_back(*std::move(delivery.report));
+  if (status.ok()) return received_[rank].push_back(*std::move(delivery.report));
   // Bad input is the same on every worker.
-  if (status.ok() || absl::IsInvalidArgument(status)) return status;
-  return Prefixed(absl::StrCat("worker ", rank, " on ", (*member)->info().device()), status);
+  if (!absl::IsInvalidArgument(status))
+    status = Prefixed(absl::StrCat("worker ", rank, " on ", (*member)->info().device()), status);
+  // A lost peer is only an effect, so any cause that comes later takes its place.
+  const bool is_cause = !delivery.report.ok() || !absl::IsUnavailable(status);
+  if (failure_.ok() || (absl::IsUnavailable(failure_) && is_cause)) failure_ = status;
+  deadline_ = std::min(deadline_, absl::Now() + kGrace);
 }
 
 }  // namespace fedflock

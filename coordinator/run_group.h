@@ -2,21 +2,21 @@
 
 #include <cstdint>
 #include <deque>
-#include <functional>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "common/status.h"
 #include "coordinator/worker_pool.h"
 
 namespace fedflock {
 
-// How often a wait checks whether its run was cancelled.
-inline constexpr absl::Duration kCancelPoll = absl::Milliseconds(100);
+// How often a wait checks whether its run should stop.
+inline constexpr absl::Duration kStopPoll = absl::Milliseconds(100);
 
-// The workers of one run, by rank. Destroying it ends the run on all of them.
+// The workers of one attempt at a run, by rank. Destroying it ends the attempt on all of them.
 class RunGroup {
  public:
-  RunGroup(int64_t run, WorkerGroup workers, WorkerPool& pool, std::function<bool()> cancelled);
+  explicit RunGroup(WorkerGroup workers);
   RunGroup(const RunGroup&) = delete;
   RunGroup& operator=(const RunGroup&) = delete;
   ~RunGroup();
@@ -25,21 +25,23 @@ class RunGroup {
   size_t size() const { return workers_.size(); }
 
   void Send(size_t rank, pb::Command command);
+  void SendToAll(const pb::Command& command);
 
-  // The next report of `rank`, which must be of the `expected` kind. It fails when any worker
-  // fails or is lost, or the run is cancelled.
-  absl::StatusOr<pb::Report> Receive(size_t rank, pb::Report::KindCase expected);
+  // The next report of `rank`. It fails when any worker fails, and is Cancelled once `stop` holds.
+  // It is Unavailable where another attempt may succeed: a worker is lost, or cannot reach another.
+  absl::StatusOr<pb::Report> Receive(size_t rank, absl::FunctionRef<bool()> stop);
 
  private:
-  absl::Status File(WorkerPool::Delivery delivery);
+  void File(WorkerLink::Delivery delivery);
 
-  int64_t run_;
-  WorkerGroup workers_;
-  WorkerPool& pool_;
-  std::function<bool()> cancelled_;
+  // Random, so that nothing left from an earlier attempt or coordinator is taken for this one's.
+  const int64_t attempt_;
+  const WorkerGroup workers_;
+  const std::shared_ptr<WorkerLink::Inbox> inbox_;
   std::vector<std::deque<pb::Report>> received_;
   absl::Status failure_;
-  absl::Time failed_at_ = absl::InfiniteFuture();
+  // When the failure is returned.
+  absl::Time deadline_ = absl::InfiniteFuture();
 };
 
 }  // namespace fedflock

@@ -1,12 +1,16 @@
 #include "coordinator/server.h"
 
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
+
 #include "absl/strings/str_replace.h"
 #include "common/build_info.h"
 #include "common/exit.h"
 #include "common/rpc/coordinator_client.h"
 #include "common/rpc/metrics_server.h"
 #include "common/rpc/transport.h"
-#include "coordinator/run_queue.h"
+#include "coordinator/run_group.h"
+#include "coordinator/runs/run_folder.h"
 #include "proto/services.grpc.pb.h"
 
 namespace fedflock {
@@ -14,40 +18,129 @@ namespace {
 
 using WorkerStream = grpc::ServerReaderWriter<pb::Command, pb::Report>;
 
+// A watcher gets the events of this long at once, which spares quick rounds a message each.
+constexpr absl::Duration kWatchInterval = absl::Milliseconds(20);
+constexpr int kMaxEventsAtOnce = 1000;
+
 // The host of gRPC's "ipv4:127.0.0.1:5000" or "ipv6:%5B::1%5D:5000".
 std::string HostOf(std::string_view peer) {
   peer = peer.substr(0, peer.rfind(':'));
   return absl::StrReplaceAll(peer.substr(peer.find(':') + 1), {{"%5B", "["}, {"%5D", "]"}});
 }
 
+absl::Status CallerLeft() { return absl::CancelledError("the call was cancelled"); }
+
+absl::Status SendEvents(RunHandle& run, const grpc::ServerContext& context,
+                        grpc::ServerWriter<pb::RunEvents>& stream) {
+  const std::shared_ptr<RunHandle::Feed> feed = run.Watch();
+  while (!context.IsCancelled()) {
+    pb::RunEvents batch;
+    bool ended = false;
+    for (auto event = feed->Pop(kStopPoll); event.ok(); event = feed->Pop(absl::ZeroDuration())) {
+      ended = event->has_ended();
+      *batch.add_events() = *std::move(event);
+      if (ended || batch.events_size() == kMaxEventsAtOnce) break;
+    }
+    if (batch.events().empty()) continue;
+    if (!stream.Write(batch)) break;
+    if (ended) return absl::OkStatus();
+    if (batch.events_size() < kMaxEventsAtOnce) run.WaitForEnd(kWatchInterval);
+  }
+  return CallerLeft();
+}
+
+absl::Status SendFiles(const fs::path& folder, bool only_metrics,
+                       grpc::ServerWriter<pb::FileChunk>& stream) {
+  if (folder.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const auto files, MapRunFiles(folder, only_metrics));
+  for (const auto& [name, file] : files) {
+    std::string_view rest = file.bytes();
+    // The last row may be half written.
+    if (name == kMetricsFile) rest = rest.substr(0, rest.rfind('\n') + 1);
+    pb::FileChunk chunk;
+    chunk.set_name(name);
+    while (!chunk.last()) {
+      chunk.set_data(rest.substr(0, kChunkBytes));
+      rest.remove_prefix(chunk.data().size());
+      chunk.set_last(rest.empty());
+      if (!stream.Write(chunk)) return CallerLeft();
+    }
+  }
+  return absl::OkStatus();
+}
+
 class Server final : public CoordinatorServer, public pb::Coordinator::Service {
  public:
-  Server(std::string token, BlobStore blobs) : token_(std::move(token)), blobs_(std::move(blobs)) {}
+  Server(const ServerOptions& options, BlobStore blobs)
+      : token_(options.token), certificates_(options.tls.certificates), blobs_(std::move(blobs)) {}
   ~Server() override {
+    if (queue_ != nullptr) queue_->Suspend();
     if (rpc_.server != nullptr) rpc_.server->Shutdown(std::chrono::system_clock::now());
   }
 
   absl::Status Listen(const ServerOptions& options) {
-    ASSIGN_OR_RETURN(const Address address, Prefixed("--listen", Address::Parse(options.listen)));
     ASSIGN_OR_RETURN(metrics_url_,
                      Prefixed("--metrics", ServeMetrics(options.metrics, metrics_.registry())));
-    ASSIGN_OR_RETURN(rpc_, Prefixed("--listen", StartRpcServer(address, *this)));
+    ASSIGN_OR_RETURN(queue_, RunQueue::Open(options.state, {blobs_, pool_, metrics_}));
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    ASSIGN_OR_RETURN(rpc_,
+                     Prefixed("--listen", StartRpcServer(options.listen, *this, options.tls)));
     return absl::OkStatus();
   }
 
   const Address& address() const override { return rpc_.address; }
-  Credentials credentials() const override { return {token_, rpc_.address.ToString()}; }
+  Credentials credentials() const override {
+    return {token_, rpc_.address.ToString(), certificates_};
+  }
   const std::string& metrics_url() const override { return metrics_url_; }
-  bool WaitForWorkers(size_t count, absl::Duration timeout) override {
-    return !pool_.WaitForGroup(count, timeout).empty();
+  WorkerPool& pool() override { return pool_; }
+  RunQueue& queue() override { return *queue_; }
+
+  grpc::Status Submit(grpc::ServerContext* context, const pb::Submission* submission,
+                      pb::RunStatus* status) override {
+    return Serve(*context, [&]() -> absl::Status {
+      ASSIGN_OR_RETURN(*status, queue_->Add(*submission));
+      return absl::OkStatus();
+    });
   }
 
-  grpc::Status Run(grpc::ServerContext* context, const pb::Submission* submission,
-                   grpc::ServerWriter<pb::RunEvent>* events) override {
-    return Serve(*context, [&] {
-      return queue_.Run(*submission,
-                        {.emit = [&](const pb::RunEvent& event) { events->Write(event); },
-                         .cancelled = [&] { return context->IsCancelled(); }});
+  grpc::Status Status(grpc::ServerContext* context, const pb::RunRef* ref,
+                      pb::ServiceStatus* status) override {
+    return Serve(*context, [&]() -> absl::Status {
+      ASSIGN_OR_RETURN(const std::vector<pb::RunStatus> runs, queue_->Statuses(ref->run()));
+      status->mutable_runs()->Assign(runs.begin(), runs.end());
+      for (pb::WorkerInfo& worker : pool_.List()) *status->add_workers() = std::move(worker);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Watch(grpc::ServerContext* context, const pb::RunRef* ref,
+                     grpc::ServerWriter<pb::RunEvents>* stream) override {
+    return Serve(*context, [&]() -> absl::Status {
+      ASSIGN_OR_RETURN(const auto run, queue_->Find(ref->run()));
+      return SendEvents(*run, *context, *stream);
+    });
+  }
+
+  grpc::Status Cancel(grpc::ServerContext* context, const pb::RunRef* ref,
+                      pb::RunStatus* status) override {
+    return Serve(*context, [&]() -> absl::Status {
+      ASSIGN_OR_RETURN(const auto run, queue_->Find(ref->run()));
+      RETURN_IF_ERROR(queue_->Cancel(ref->run()));
+      while (!run->WaitForEnd(kStopPoll)) {
+        if (context->IsCancelled()) return CallerLeft();
+      }
+      *status = run->status();
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Fetch(grpc::ServerContext* context, const pb::FetchRequest* request,
+                     grpc::ServerWriter<pb::FileChunk>* stream) override {
+    return Serve(*context, [&]() -> absl::Status {
+      ASSIGN_OR_RETURN(const auto run, queue_->Find(request->run()));
+      return SendFiles(run->place().folder, request->only_metrics(), *stream);
     });
   }
 
@@ -66,7 +159,7 @@ class Server final : public CoordinatorServer, public pb::Coordinator::Service {
   grpc::Status GetBlob(grpc::ServerContext* context, const pb::BlobRef* ref,
                        grpc::ServerWriter<pb::BlobChunk>* stream) override {
     return Serve(*context, [&]() -> absl::Status {
-      ASSIGN_OR_RETURN(const MappedFile file, blobs_.Map(ref->hash()));
+      ASSIGN_OR_RETURN(const MappedFile file, MapBlob(*ref));
       WriteBlobChunks(file.bytes(),
                       [&](const pb::BlobChunk& chunk) { return stream->Write(chunk); });
       return absl::OkStatus();
@@ -79,7 +172,7 @@ class Server final : public CoordinatorServer, public pb::Coordinator::Service {
       ASSIGN_OR_RETURN(
           BlobStore::Writer writer,
           ReadBlobChunks([&](pb::BlobChunk* chunk) { return stream->Read(chunk); }, blobs_));
-      if (context->IsCancelled()) return absl::CancelledError("the upload was cancelled");
+      if (context->IsCancelled()) return CallerLeft();
       ASSIGN_OR_RETURN(*ref->mutable_hash(), writer.Commit());
       return absl::OkStatus();
     });
@@ -87,9 +180,17 @@ class Server final : public CoordinatorServer, public pb::Coordinator::Service {
 
  private:
   grpc::Status Serve(grpc::ServerContext& context, absl::FunctionRef<absl::Status()> handler) {
-    context.AddTrailingMetadata(kAnsweredKey, "1");
     const absl::Status access = Authorize(context, token_);
     return ToGrpc(access.ok() ? CatchExceptions(handler) : access);
+  }
+
+  absl::StatusOr<MappedFile> MapBlob(const pb::BlobRef& ref) {
+    if (ref.run() == 0) return blobs_.Map(ref.hash());
+    ASSIGN_OR_RETURN(const auto run, queue_->Find(ref.run()));
+    if (run->place().folder.empty()) return absl::NotFoundError("the run has no checkpoint");
+    ASSIGN_OR_RETURN(const BlobStore pieces,
+                     BlobStore::Open(run->place().folder / kCheckpointFolder));
+    return pieces.Map(ref.hash());
   }
 
   absl::Status ServeWorker(const std::string& host, WorkerStream& stream) {
@@ -98,20 +199,22 @@ class Server final : public CoordinatorServer, public pb::Coordinator::Service {
       return BadInput("expected a worker of version ", Version(),
                       ", as the coordinator is, found `", report.hello().version(), "`");
     }
+    report.mutable_hello()->set_host(host);
     const auto worker = std::make_shared<WorkerLink>(
         report.hello(), Address{host, report.hello().peer_port()}.ToString(),
         [&](const pb::Command& command) { stream.Write(command); });
     pool_.Add(worker);
-    while (stream.Read(&report)) pool_.inbox().Push({worker, std::exchange(report, {})});
+    while (stream.Read(&report)) worker->Deliver(std::exchange(report, {}));
     pool_.Remove(worker);
     return absl::OkStatus();
   }
 
   const std::string token_;
+  const std::string certificates_;
   const BlobStore blobs_;
   CoordinatorMetrics metrics_;
   WorkerPool pool_{metrics_};
-  RunQueue queue_{blobs_, pool_, metrics_};
+  std::unique_ptr<RunQueue> queue_;
   std::string metrics_url_;
   RpcServer rpc_;
 };
@@ -120,7 +223,7 @@ class Server final : public CoordinatorServer, public pb::Coordinator::Service {
 
 absl::StatusOr<std::unique_ptr<CoordinatorServer>> CoordinatorServer::Start(
     const ServerOptions& options, BlobStore blobs) {
-  auto server = std::make_unique<Server>(options.token, std::move(blobs));
+  auto server = std::make_unique<Server>(options, std::move(blobs));
   RETURN_IF_ERROR(server->Listen(options));
   return server;
 }

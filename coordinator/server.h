@@ -3,22 +3,25 @@
 #include <memory>
 #include <string>
 
-#include "absl/time/time.h"
 #include "common/data/blob_store.h"
 #include "common/rpc/address.h"
+#include "common/rpc/certificates.h"
 #include "common/rpc/credentials.h"
-#include "common/status.h"
+#include "coordinator/run_queue.h"
 
 namespace fedflock {
 
 struct ServerOptions {
-  std::string listen{kAnyLoopbackPort};
+  Address listen{"127.0.0.1", 0};
   std::string metrics{kAnyLoopbackPort};
   std::string token = NewToken();
+  TlsIdentity tls;
+  // As for `RunQueue::Open`.
+  fs::path state;
 };
 
-// A coordinator that serves gRPC and metrics on threads of its own. Destroying it cancels all
-// calls.
+// A coordinator that serves gRPC and metrics on threads of its own. Destroying it suspends its runs
+// and cancels all calls.
 class CoordinatorServer {
  public:
   static absl::StatusOr<std::unique_ptr<CoordinatorServer>> Start(const ServerOptions& options,
@@ -28,7 +31,8 @@ class CoordinatorServer {
   virtual const Address& address() const = 0;
   virtual Credentials credentials() const = 0;
   virtual const std::string& metrics_url() const = 0;
-  virtual bool WaitForWorkers(size_t count, absl::Duration timeout) = 0;
+  virtual WorkerPool& pool() = 0;
+  virtual RunQueue& queue() = 0;
 };
 
 }  // namespace fedflock

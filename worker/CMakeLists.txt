@@ -1,10 +1,14 @@
+fedflock_library(fedflock_collective
+  FOLDERS collective device
+  LINKS fedflock_rpc torch::torch DNNL::dnnl hwy::hwy)
 fedflock_library(fedflock_worker
-  FOLDERS . collective device engine engine/learners engine/native engine/torch federated flat gossip
-  LINKS fedflock_model fedflock_rpc torch::torch DNNL::dnnl hwy::hwy hwy::hwy_contrib absl::crc32c)
+  FOLDERS . engine engine/learners engine/native engine/torch federated flat gossip
+  LINKS fedflock_model fedflock_collective hwy::hwy_contrib absl::crc32c)
 
 # Kernels are built for AVX-512, AVX2 and the baseline (NEON on Arm), and chosen at run time.
-target_compile_definitions(fedflock_worker PUBLIC
+target_compile_definitions(fedflock_collective PUBLIC
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES|HWY_EMU128|HWY_SCALAR))")
+target_compile_options(fedflock_collective PRIVATE -fopenmp-simd)
 target_compile_options(fedflock_worker PRIVATE -fopenmp-simd)
 set(vectorize -O3 -fno-math-errno -fno-trapping-math)
 file(GLOB native_kernels CONFIGURE_DEPENDS engine/learners/*.cc engine/native/*.cc gossip/scores.cc gossip/learner_merges.cc)

@@ -65,6 +65,15 @@ class Run final : public ActiveRun {
     return absl::OkStatus();
   }
 
+  absl::Status Archive(StateArchive& archive) override {
+    if (gossip_ != nullptr) {
+      RETURN_IF_ERROR(gossip_->Archive(archive));
+    } else if (archive.reading() || start_.rank() == 0) {
+      federated_->Archive(archive);
+    }
+    return archive.Finish();
+  }
+
   absl::StatusOr<pb::Results> Export(const BlobStore& blobs) override {
     if (gossip_ != nullptr) return gossip_->Export(blobs);
     pb::Results results;

@@ -13,7 +13,7 @@
 #include "common/rpc/metrics_server.h"
 #include "worker/cuda/cuda.h"
 #include "worker/device/cpu.h"
-#include "worker/device/devices.h"
+#include "worker/devices.h"
 #include "worker/session.h"
 
 namespace fedflock {
@@ -41,8 +41,10 @@ absl::Status Work(const WorkerFlags& flags) {
                     devices.size(), "; start a worker for each, as with `--device ", devices[0],
                     "`");
   }
-  ASSIGN_OR_RETURN(const Credentials credentials,
-                   ReadCredentials(flags.credentials, flags.coordinator));
+  const auto read_credentials = [&] {
+    return ReadCredentials(flags.credentials, flags.coordinator);
+  };
+  ASSIGN_OR_RETURN(const Credentials credentials, read_credentials());
   WorkerMetrics metrics;
   ASSIGN_OR_RETURN(const std::string url,
                    Prefixed("--metrics", ServeMetrics(flags.metrics, metrics.registry())));
@@ -52,7 +54,7 @@ absl::Status Work(const WorkerFlags& flags) {
   }
   const std::unique_ptr<Device> device = OpenDevice(devices[0]);
   ThreadPool pool(devices[0] == "cpu" ? flags.threads : 1, PrepareComputeThread);
-  return ServeCoordinator(credentials, *device, pool, metrics);
+  return ServeCoordinator(read_credentials, *device, pool, metrics, /*quiet=*/flags.parent != 0);
 }
 
 absl::Status Main(int argc, char** argv) {

@@ -1,5 +1,8 @@
 #include "worker/session.h"
 
+#include <unistd.h>
+
+#include <iostream>
 #include <thread>
 
 #include "absl/synchronization/notification.h"
@@ -7,6 +10,7 @@
 #include "common/exit.h"
 #include "common/mailbox.h"
 #include "common/rpc/coordinator_client.h"
+#include "common/sizes.h"
 #include "worker/active_run.h"
 #include "worker/collective/peer_network.h"
 
@@ -15,6 +19,7 @@ namespace {
 
 // Long enough for a coordinator that is started at the same time.
 constexpr absl::Duration kConnectTimeout = absl::Minutes(1);
+constexpr absl::Duration kReconnectTimeout = absl::Seconds(3);
 
 // A GPU's call can hang for good once a rank has died, even NCCL's abort. A worker that has not
 // left an ended run after this long exits, which is the only way to free the GPU.
@@ -39,8 +44,10 @@ class Session {
         call_(NewCall(client.token(), absl::InfiniteDuration())),
         stream_(client.stub().Attach(call_.get())) {}
 
-  absl::Status Serve() {
+  absl::Status Serve(const std::string& certificate) {
     pb::Report hello;
+    hello.mutable_hello()->set_certificate(certificate);
+    hello.mutable_hello()->set_pid(getpid());
     hello.mutable_hello()->set_version(Version());
     hello.mutable_hello()->set_device(device_.torch().str());
     hello.mutable_hello()->set_device_name(device_.Name());
@@ -63,13 +70,25 @@ class Session {
   }
 
  private:
+  // A peer that the coordinator sees on loopback is on the coordinator's host.
+  std::vector<std::string> PeersOf(const pb::Command::Start& start) const {
+    std::vector peers(start.peers().begin(), start.peers().end());
+    for (std::string& peer : peers) {
+      const absl::StatusOr<Address> address = Address::Parse(peer);
+      if (address.ok() && address->IsLoopback() && !client_.address().IsLoopback())
+        peer = Address{client_.address().host, address->port}.ToString();
+    }
+    return peers;
+  }
+
   void ReadCommands() {
     std::shared_ptr<RunControl> control;
     for (pb::Command command; stream_->Read(&command);) {
       if (command.has_start()) {
-        const auto& peers = command.start().peers();
-        control = std::make_shared<RunControl>(network_.Join(
-            command.run(), command.start().rank(), std::vector(peers.begin(), peers.end())));
+        const pb::Command::Start& start = command.start();
+        control = std::make_shared<RunControl>(
+            network_.Join(command.attempt(), start.rank(), PeersOf(start),
+                          std::vector(start.certificates().begin(), start.certificates().end())));
       }
       if (control == nullptr) continue;
       if (command.has_end()) {
@@ -97,7 +116,7 @@ class Session {
     // After a failure, the commands that were sent ahead have no run.
     if (order.control->cancelled || (run_ == nullptr && !order.command.has_start())) return;
     pb::Report report;
-    report.set_run(order.command.run());
+    report.set_attempt(order.command.attempt());
     const absl::Status status = CatchExceptions([&] {
       RETURN_IF_ERROR(Execute(order, report));
       *report.mutable_activity() = device_.TakeActivity();
@@ -121,6 +140,8 @@ class Session {
     });
     if (!status.ok()) ExitWith(status);
     left.Notify();
+    if (const absl::StatusOr<int64_t> limit = CacheLimit(); limit.ok())
+      client_.blobs().Trim(*limit);
   }
 
   absl::Status Execute(const Order& order, pb::Report& report) {
@@ -130,9 +151,13 @@ class Session {
         RETURN_IF_ERROR(client_.Download(hash));
       ASSIGN_OR_RETURN(
           run_, ActiveRun::Start(command.start(), client_.blobs(), order.control, device_, pool_));
+      if (!command.start().state_pieces().empty()) RETURN_IF_ERROR(Restore(command.start()));
       device_.timeline().DropPhases();
       device_.Enter(pb::Activity::IDLE);
       *report.mutable_ready() = run_->info();
+    } else if (command.has_save()) {
+      RETURN_IF_ERROR(Save(order));
+      report.mutable_saved();
     } else if (command.has_export_model()) {
       ASSIGN_OR_RETURN(*report.mutable_exported(), run_->Export(client_.blobs()));
       for (const std::string& hash : BlobsOf(report.exported()))
@@ -143,6 +168,30 @@ class Session {
     report.set_clients_in_flight(run_->clients_in_flight());
     metrics_.RecordRound(report);
     return absl::OkStatus();
+  }
+
+  absl::Status Restore(const pb::Command::Start& start) {
+    const auto read = [&](int index) -> absl::StatusOr<pb::StatePiece> {
+      ASSIGN_OR_RETURN(const std::string bytes,
+                       client_.ReadPiece(start.run(), start.state_pieces(index)));
+      pb::StatePiece piece;
+      if (piece.ParseFromString(bytes)) return piece;
+      return absl::DataLossError("a piece of the checkpoint cannot be read");
+    };
+    StateArchive archive(read, start.state_pieces_size());
+    return run_->Archive(archive);
+  }
+
+  absl::Status Save(const Order& order) {
+    const auto send = [&](const pb::StatePiece& piece) {
+      pb::Report report;
+      report.set_attempt(order.command.attempt());
+      piece.SerializeToString(report.mutable_state_piece());
+      if (!order.control->cancelled && stream_->Write(report)) return absl::OkStatus();
+      return absl::CancelledError("the run was cancelled");
+    };
+    StateArchive archive(order.control->peers->rank() == 0 ? StateArchive::Sink(send) : nullptr);
+    return run_->Archive(archive);
   }
 
   const CoordinatorClient& client_;
@@ -157,19 +206,44 @@ class Session {
   std::unique_ptr<ActiveRun> run_;
 };
 
+absl::Status ServeConnection(const CoordinatorClient& client, bool secure, Device& device,
+                             ThreadPool& pool, WorkerMetrics& metrics) {
+  // Peers call the address from which the coordinator hears this worker. With TLS they may be on
+  // other hosts, even if this worker is on the coordinator's.
+  std::string host = client.address().host == "[::1]" ? "[::1]" : "127.0.0.1";
+  TlsIdentity tls;
+  if (secure) {
+    host = "[::]";
+    ASSIGN_OR_RETURN(tls, MakeTlsIdentity());
+  }
+  ASSIGN_OR_RETURN(const auto network, PeerNetwork::Start(host, client.token(), tls));
+  return Session(client, *network, device, pool, metrics).Serve(tls.certificates);
+}
+
 }  // namespace
 
-absl::Status ServeCoordinator(const Credentials& credentials, Device& device, ThreadPool& pool,
-                              WorkerMetrics& metrics) {
-  ASSIGN_OR_RETURN(BlobStore blobs, BlobStore::OpenCache());
-  ASSIGN_OR_RETURN(const auto client,
-                   CoordinatorClient::Connect(credentials, std::move(blobs), kConnectTimeout));
-  // Peers call the address from which the coordinator hears this worker.
-  const std::string host = !client.address().IsLoopback()     ? "[::]"
-                           : client.address().host == "[::1]" ? "[::1]"
-                                                              : "127.0.0.1";
-  ASSIGN_OR_RETURN(const auto network, PeerNetwork::Start(host, credentials.token));
-  return Session(client, *network, device, pool, metrics).Serve();
+absl::Status ServeCoordinator(const std::function<absl::StatusOr<Credentials>()>& read_credentials,
+                              Device& device, ThreadPool& pool, WorkerMetrics& metrics,
+                              bool quiet) {
+  ASSIGN_OR_RETURN(const BlobStore blobs, BlobStore::OpenCache());
+  ASSIGN_OR_RETURN(Credentials credentials, read_credentials());
+  for (absl::Time first_deadline = absl::Now() + kConnectTimeout;;) {
+    const auto client = CoordinatorClient::Connect(credentials, blobs, kReconnectTimeout);
+    absl::Status status = client.status();
+    if (client.ok()) {
+      first_deadline = absl::InfiniteFuture();
+      status = ServeConnection(*client, !credentials.certificate.empty(), device, pool, metrics);
+      if (absl::IsUnavailable(status) && !quiet)
+        std::cerr << absl::StrCat(status.message(), "; waiting for it\n");
+    }
+    if (!absl::IsUnavailable(status)) return status;
+    if (absl::Now() > first_deadline) {
+      return absl::UnavailableError(absl::StrCat("no coordinator answered at ", credentials.address,
+                                                 " within ",
+                                                 absl::FormatDuration(kConnectTimeout)));
+    }
+    credentials = read_credentials().value_or(credentials);
+  }
 }
 
 }  // namespace fedflock

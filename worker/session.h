@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "common/rpc/credentials.h"
 #include "common/status.h"
 #include "worker/device/device.h"
@@ -8,9 +10,10 @@
 
 namespace fedflock {
 
-// Attaches to a coordinator and works for it, run after run, until the connection ends. Call it on
-// thread 0 of `pool`.
-absl::Status ServeCoordinator(const Credentials& credentials, Device& device, ThreadPool& pool,
-                              WorkerMetrics& metrics);
+// Attaches to a coordinator and does its work, and attaches again whenever the connection ends. It
+// asks for the `credentials` each time, since a coordinator that restarts may have another address.
+// It returns if the coordinator is not there at first, or refuses it.
+absl::Status ServeCoordinator(const std::function<absl::StatusOr<Credentials>()>& credentials,
+                              Device& device, ThreadPool& pool, WorkerMetrics& metrics, bool quiet);
 
 }  // namespace fedflock

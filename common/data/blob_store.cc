@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "common/sizes.h"
 
 namespace fedflock {
 
@@ -24,10 +25,7 @@ absl::StatusOr<std::string> BlobStore::Writer::Commit() {
 
 absl::StatusOr<BlobStore> BlobStore::Open(const fs::path& root) {
   BlobStore store(root);
-  RETURN_IF_ERROR(MakeFolder(store.folder()));
-  std::error_code error;
-  fs::permissions(store.folder(), fs::perms::owner_all, error);
-  if (error) return BadInput("cannot use ", store.folder().string(), ": ", error.message());
+  RETURN_IF_ERROR(MakePrivateFolder(store.folder()));
   return store;
 }
 
@@ -35,7 +33,8 @@ absl::StatusOr<BlobStore> BlobStore::OpenCache() {
   auto store = Open(CacheFolder());
   if (!store.ok())
     return BadInput(store.status().message(), "; set FEDFLOCK_CACHE to another folder");
-  store->Trim();
+  ASSIGN_OR_RETURN(const int64_t limit, CacheLimit());
+  store->Trim(limit);
   return store;
 }
 
@@ -82,7 +81,7 @@ void BlobStore::Trim(int64_t max_bytes) const {
     blobs.emplace_back(entry.last_write_time(ignored), entry.path());
   }
   std::ranges::sort(blobs, std::greater());
-  const auto recent = fs::file_time_type::clock::now() - std::chrono::days(1);
+  const auto recent = fs::file_time_type::clock::now() - std::chrono::hours(1);
   int64_t total = 0;
   for (const auto& [used, path] : blobs) {
     total += std::max<int64_t>(0, static_cast<int64_t>(fs::file_size(path, ignored)));

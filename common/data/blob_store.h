@@ -47,8 +47,8 @@ class BlobStore {
   absl::StatusOr<std::string> Put(absl::Span<const std::string_view> pieces) const;
 
   // Removes the least recently used blobs until the rest fit in `max_bytes`. Blobs used in the last
-  // day stay, since a run may be about to open them.
-  void Trim(int64_t max_bytes = 20'000'000'000) const;
+  // hour stay, since a run may be about to open them.
+  void Trim(int64_t max_bytes) const;
 
   const fs::path& root() const { return root_; }
 

@@ -54,26 +54,44 @@ double WarmUpThen(const Options& options, int64_t round, Decay decay) {
   return decay(options, q);
 }
 
-}  // namespace
-
-absl::StatusOr<pb::Experiment> ParseExperiment(const std::string& yaml, const fs::path& file,
-                                               absl::Span<const std::string> overrides) {
+absl::StatusOr<Setting> SettingsOf(const std::string& yaml, const fs::path& file,
+                                   absl::Span<const std::string> overrides) {
   ASSIGN_OR_RETURN(Setting root, ParseSettings(yaml, file.string()));
   for (const std::string& assignment : overrides) RETURN_IF_ERROR(ApplyOverride(assignment, root));
+  return root;
+}
+
+}  // namespace
+
+absl::StatusOr<Setting> LoadSettings(const fs::path& file,
+                                     absl::Span<const std::string> overrides) {
+  ASSIGN_OR_RETURN(const MappedFile mapped, MappedFile::Open(file));
+  if (mapped.bytes().size() > kMaxFileBytes) {
+    return BadInput(file.string(), ": expected an experiment file of at most 1 MiB, found ",
+                    mapped.bytes().size(), " bytes");
+  }
+  return SettingsOf(std::string(mapped.bytes()), file, overrides);
+}
+
+absl::StatusOr<pb::Experiment> ExperimentFrom(const Setting& root, const fs::path& file) {
+  if (const Setting* sweep = root.Find("sweep"))
+    return BadInput(sweep->origin, ": a file with a `sweep` section is for `fedflock sweep`");
   pb::Experiment experiment;
   RETURN_IF_ERROR(ReadMessage(root, file.parent_path(), experiment));
   RETURN_IF_ERROR(Prefixed(file.string(), Complete(experiment)));
   return experiment;
 }
 
+absl::StatusOr<pb::Experiment> ParseExperiment(const std::string& yaml, const fs::path& file,
+                                               absl::Span<const std::string> overrides) {
+  ASSIGN_OR_RETURN(const Setting root, SettingsOf(yaml, file, overrides));
+  return ExperimentFrom(root, file);
+}
+
 absl::StatusOr<pb::Experiment> LoadExperiment(const fs::path& file,
                                               absl::Span<const std::string> overrides) {
-  ASSIGN_OR_RETURN(const MappedFile mapped, MappedFile::Open(file));
-  if (mapped.bytes().size() > kMaxFileBytes) {
-    return BadInput(file.string(), ": expected an experiment file of at most 1 MiB, found ",
-                    mapped.bytes().size(), " bytes");
-  }
-  return ParseExperiment(std::string(mapped.bytes()), file, overrides);
+  ASSIGN_OR_RETURN(const Setting root, LoadSettings(file, overrides));
+  return ExperimentFrom(root, file);
 }
 
 double ScheduleFactor(const pb::Schedule& schedule, int64_t round) {

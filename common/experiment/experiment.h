@@ -23,6 +23,12 @@ absl::StatusOr<pb::Experiment> ParseExperiment(const std::string& yaml,
                                                const std::filesystem::path& file,
                                                absl::Span<const std::string> overrides = {});
 
+// The two halves of `LoadExperiment`.
+absl::StatusOr<Setting> LoadSettings(const std::filesystem::path& file,
+                                     absl::Span<const std::string> overrides);
+absl::StatusOr<pb::Experiment> ExperimentFrom(const Setting& root,
+                                              const std::filesystem::path& file);
+
 // The factor on a learning rate in `round`, counted from 1.
 double ScheduleFactor(const pb::Schedule& schedule, int64_t round);
 

@@ -114,17 +114,12 @@ absl::StatusOr<Setting> ParseSettings(const std::string& yaml, std::string_view 
   return Converter(source, /*is_override=*/false).Parse(yaml);
 }
 
-absl::Status ApplyOverride(std::string_view assignment, Setting& root) {
-  const std::string origin = absl::StrCat("--set ", assignment);
-  const size_t equals = assignment.find('=');
-  const std::vector<std::string> path = absl::StrSplit(assignment.substr(0, equals), '.');
-  if (equals == std::string_view::npos || equals + 1 == assignment.size() ||
-      std::ssize(path) > kMaxDepth || std::ranges::count(path, "") > 0) {
-    return BadInput(origin, ": expected KEY.PATH=VALUE, such as client.optimizer.lr=0.05");
-  }
-  ASSIGN_OR_RETURN(
-      Setting value,
-      Converter(origin, /*is_override=*/true).Parse(std::string(assignment.substr(equals + 1))));
+absl::Status PlaceSetting(std::string_view dotted, Setting value, Setting& root) {
+  const std::string& origin = value.origin;
+  const std::vector<std::string> path = absl::StrSplit(dotted, '.');
+  if (std::ssize(path) > kMaxDepth || std::ranges::count(path, "") > 0)
+    return BadInput(origin, ": expected a KEY.PATH such as client.optimizer.lr, found `", dotted,
+                    "`");
   Setting* target = &root;
   for (const std::string& key : path) {
     target->ExpandWord();
@@ -142,6 +137,17 @@ absl::Status ApplyOverride(std::string_view assignment, Setting& root) {
   value.key = target->key;
   *target = std::move(value);
   return absl::OkStatus();
+}
+
+absl::Status ApplyOverride(std::string_view assignment, Setting& root) {
+  const std::string origin = absl::StrCat("--set ", assignment);
+  const size_t equals = assignment.find('=');
+  if (equals == std::string_view::npos || equals + 1 == assignment.size())
+    return BadInput(origin, ": expected KEY.PATH=VALUE, such as client.optimizer.lr=0.05");
+  ASSIGN_OR_RETURN(
+      Setting value,
+      Converter(origin, /*is_override=*/true).Parse(std::string(assignment.substr(equals + 1))));
+  return PlaceSetting(assignment.substr(0, equals), std::move(value), root);
 }
 
 }  // namespace fedflock

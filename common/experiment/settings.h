@@ -30,7 +30,10 @@ struct Setting {
 // `source` names the text in origins and errors.
 absl::StatusOr<Setting> ParseSettings(const std::string& yaml, std::string_view source);
 
-// Applies "key.path=value", where the value is YAML and a number in the path indexes a list.
+// Puts `value` at the dotted `path`, in which a number indexes a list.
+absl::Status PlaceSetting(std::string_view path, Setting value, Setting& root);
+
+// Applies "key.path=value", where the value is YAML.
 absl::Status ApplyOverride(std::string_view assignment, Setting& root);
 
 }  // namespace fedflock

@@ -18,7 +18,11 @@ absl::StatusOr<Address> Address::Parse(std::string_view text) {
   return address;
 }
 
-bool Address::IsLoopback() const { return host.starts_with("127.") || host == "[::1]"; }
+bool Address::IsLoopback() const {
+  // A host's name may start with digits too.
+  const bool numeric = host.find_first_not_of("0123456789.") == std::string::npos;
+  return (numeric && host.starts_with("127.")) || host == "[::1]";
+}
 
 absl::Status CannotListen(const Address& address, std::string_view use) {
   return BadInput("cannot listen on ", address.ToString(), " for ", use,

@@ -1,11 +1,20 @@
 #include "common/rpc/coordinator_client.h"
 
+#include "absl/strings/match.h"
+#include "absl/time/clock.h"
+
 namespace fedflock {
 namespace {
 
 // The coordinator reads a blob through before it says that it has it.
 constexpr absl::Duration kCallTimeout = absl::Minutes(30);
-constexpr absl::Duration kTransferTimeout = absl::Hours(6);
+constexpr absl::Duration kConnectRetry = absl::Milliseconds(50);
+// Twice the largest table.
+constexpr int64_t kMaxBlobBytes = int64_t{32} << 30;
+
+absl::Status DamagedBlob(std::string_view hash) {
+  return absl::DataLossError(absl::StrCat("the coordinator's blob ", hash, " is damaged"));
+}
 
 }  // namespace
 
@@ -37,33 +46,56 @@ void WriteBlobChunks(std::string_view bytes, absl::FunctionRef<bool(const pb::Bl
 absl::StatusOr<BlobStore::Writer> ReadBlobChunks(absl::FunctionRef<bool(pb::BlobChunk*)> read,
                                                  const BlobStore& blobs) {
   ASSIGN_OR_RETURN(BlobStore::Writer writer, blobs.NewWriter());
-  for (pb::BlobChunk chunk; read(&chunk);) RETURN_IF_ERROR(writer.Append(chunk.data()));
+  int64_t size = 0;
+  for (pb::BlobChunk chunk; read(&chunk);) {
+    size += std::ssize(chunk.data());
+    if (size > kMaxBlobBytes)
+      return BadInput("expected a file of at most 32 GiB, found a larger one");
+    RETURN_IF_ERROR(writer.Append(chunk.data()));
+  }
   return writer;
 }
 
-CoordinatorClient::CoordinatorClient(Address address, std::string token, BlobStore blobs)
+CoordinatorClient::CoordinatorClient(Address address, std::string token, BlobStore blobs,
+                                     const std::shared_ptr<grpc::Channel>& channel)
     : address_(std::move(address)),
       token_(std::move(token)),
       blobs_(std::move(blobs)),
-      stub_(pb::Coordinator::NewStub(OpenChannel(address_))) {}
+      stub_(pb::Coordinator::NewStub(channel)) {}
 
 absl::StatusOr<CoordinatorClient> CoordinatorClient::Connect(const Credentials& credentials,
                                                              BlobStore blobs,
                                                              absl::Duration timeout) {
   ASSIGN_OR_RETURN(Address address, Address::Parse(credentials.address));
-  CoordinatorClient client(std::move(address), credentials.token, std::move(blobs));
-  const absl::Status status = client.Has("", timeout).status();
-  if (absl::IsDeadlineExceeded(status)) {
-    return absl::UnavailableError(absl::StrCat("no coordinator answered at ", credentials.address,
-                                               " within ", absl::FormatDuration(timeout)));
-  }
-  RETURN_IF_ERROR(Prefixed(credentials.address, status));
+  ASSIGN_OR_RETURN(const auto channel, OpenChannel(address, credentials.certificate));
+  CoordinatorClient client(std::move(address), credentials.token, std::move(blobs), channel);
+  RETURN_IF_ERROR(client.WaitForCoordinator(timeout));
   return client;
+}
+
+absl::Status CoordinatorClient::WaitForCoordinator(absl::Duration timeout) const {
+  for (const absl::Time deadline = absl::Now() + timeout; absl::Now() < deadline;
+       absl::SleepFor(kConnectRetry)) {
+    const absl::Status status = Has("", deadline - absl::Now()).status();
+    if (!absl::IsUnavailable(status) && !absl::IsDeadlineExceeded(status))
+      return Prefixed(address_.ToString(), status);
+    // gRPC gives these no code of their own. Waiting would not mend them.
+    for (const std::string_view sign :
+         {"CERTIFICATE_VERIFY_FAILED", "certificate verify failed", "WRONG_VERSION_NUMBER",
+          "wrong version number", "is not in peer certificate"}) {
+      if (!absl::StrContains(status.message(), sign)) continue;
+      return BadInput(
+          address_.ToString(),
+          ": expected TLS with the certificate in the credentials, found a server without it (",
+          sign, ")");
+    }
+  }
+  return absl::UnavailableError(absl::StrCat("no coordinator answered at ", address_.ToString(),
+                                             " within ", absl::FormatDuration(timeout)));
 }
 
 absl::StatusOr<bool> CoordinatorClient::Has(const std::string& hash, absl::Duration timeout) const {
   const auto call = NewCall(token_, timeout);
-  call->set_wait_for_ready(true);
   pb::BlobRef ref;
   ref.set_hash(hash);
   pb::BlobPresence presence;
@@ -98,7 +130,21 @@ absl::Status CoordinatorClient::Download(const std::string& hash) const {
   RETURN_IF_ERROR(FromGrpc(stream->Finish()));
   ASSIGN_OR_RETURN(const std::string stored, writer.Commit());
   if (stored == hash) return absl::OkStatus();
-  return absl::DataLossError(absl::StrCat("the coordinator's blob ", hash, " is damaged"));
+  return DamagedBlob(hash);
+}
+
+absl::StatusOr<std::string> CoordinatorClient::ReadPiece(int64_t run,
+                                                         const std::string& hash) const {
+  const auto call = NewCall(token_, kTransferTimeout);
+  pb::BlobRef ref;
+  ref.set_hash(hash);
+  ref.set_run(run);
+  const auto stream = stub_->GetBlob(call.get(), ref);
+  std::string bytes;
+  for (pb::BlobChunk chunk; stream->Read(&chunk);) bytes += chunk.data();
+  RETURN_IF_ERROR(FromGrpc(stream->Finish()));
+  if (Sha256Hex(bytes) == hash) return bytes;
+  return DamagedBlob(hash);
 }
 
 }  // namespace fedflock

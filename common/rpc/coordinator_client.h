@@ -19,9 +19,14 @@ class CoordinatorClient {
   static absl::StatusOr<CoordinatorClient> Connect(const Credentials& credentials, BlobStore blobs,
                                                    absl::Duration timeout);
 
+  // The same again, after the coordinator was lost.
+  absl::Status WaitForCoordinator(absl::Duration timeout) const;
+
   // Each does nothing where the other side has the blob already.
   absl::Status Upload(const std::string& hash) const;
   absl::Status Download(const std::string& hash) const;
+  // A piece of a run's checkpoint, which is not kept.
+  absl::StatusOr<std::string> ReadPiece(int64_t run, const std::string& hash) const;
 
   pb::Coordinator::Stub& stub() const { return *stub_; }
   const std::string& token() const { return token_; }
@@ -29,7 +34,8 @@ class CoordinatorClient {
   const BlobStore& blobs() const { return blobs_; }
 
  private:
-  CoordinatorClient(Address address, std::string token, BlobStore blobs);
+  CoordinatorClient(Address address, std::string token, BlobStore blobs,
+                    const std::shared_ptr<grpc::Channel>& channel);
   absl::StatusOr<bool> Has(const std::string& hash, absl::Duration timeout) const;
 
   Address address_;

@@ -13,7 +13,9 @@
 namespace fedflock {
 
 std::string Credentials::ToJson() const {
-  return nlohmann::json{{"token", token}, {"address", address}}.dump() + "\n";
+  return nlohmann::json{{"token", token}, {"address", address}, {"certificate", certificate}}
+             .dump() +
+         "\n";
 }
 
 std::string NewToken() {
@@ -30,7 +32,8 @@ absl::StatusOr<Credentials> ReadCredentials(const fs::path& file, const std::str
   const auto text = [&](const char* key) {
     return json.contains(key) && json[key].is_string() ? json[key].get<std::string>() : "";
   };
-  Credentials credentials{text("token"), address.empty() ? text("address") : address};
+  Credentials credentials{text("token"), address.empty() ? text("address") : address,
+                          text("certificate")};
   if (credentials.token.empty() || credentials.address.empty() ||
       !std::ranges::all_of(credentials.token, absl::ascii_isgraph)) {
     return BadInput(file.string(),

@@ -11,6 +11,8 @@ namespace fedflock {
 struct Credentials {
   std::string token;
   std::string address;
+  // Those of its `TlsIdentity`; empty where it has no TLS.
+  std::string certificate;
 
   std::string ToJson() const;
 };

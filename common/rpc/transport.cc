@@ -15,11 +15,12 @@ constexpr std::string_view kTokenKey = "authorization";
 // A round's command lists its clients, at up to 4 bytes each, and its report takes 8 for each.
 constexpr int kMaxMessageBytes = 256 << 20;
 
-// A process that does not answer pings is given up after at most 40 s.
+// The heartbeat: a process that does not answer pings is given up after at most 10 s. gRPC's own
+// threads answer them, so one that is only busy is not.
 constexpr std::array<std::pair<const char*, int>, 5> kKeepalive{{
-    {GRPC_ARG_KEEPALIVE_TIME_MS, 10'000},
-    {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 30'000},
-    {"grpc.http2.ping_timeout_ms", 30'000},
+    {GRPC_ARG_KEEPALIVE_TIME_MS, 2'000},
+    {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 8'000},
+    {"grpc.http2.ping_timeout_ms", 8'000},
     {GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1},
     {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},
 }};
@@ -31,16 +32,23 @@ void SilenceGrpc() { absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal); }
 
 }  // namespace
 
-absl::StatusOr<RpcServer> StartRpcServer(const Address& address, grpc::Service& service) {
+absl::StatusOr<RpcServer> StartRpcServer(const Address& address, grpc::Service& service,
+                                         const TlsIdentity& tls) {
   SilenceGrpc();
   RpcServer result{.address = address};
   grpc::ServerBuilder builder;
-  builder.AddListeningPort(address.ToString(), grpc::InsecureServerCredentials(),
-                           &result.address.port);
+  grpc::SslServerCredentialsOptions secure;
+  secure.pem_key_cert_pairs.push_back({tls.key, tls.certificates});
+  builder.AddListeningPort(
+      address.ToString(),
+      tls.key.empty() ? grpc::InsecureServerCredentials() : grpc::SslServerCredentials(secure),
+      &result.address.port);
   builder.RegisterService(&service);
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
   for (const auto& [name, value] : kKeepalive) builder.AddChannelArgument(name, value);
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 1'000);
+  // Pings pile up while this process is frozen, which is no fault of their sender.
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
   // Otherwise two coordinators would share a port in silence.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   result.server = builder.BuildAndStart();
@@ -48,7 +56,14 @@ absl::StatusOr<RpcServer> StartRpcServer(const Address& address, grpc::Service& 
   return result;
 }
 
-std::shared_ptr<grpc::Channel> OpenChannel(const Address& address) {
+absl::StatusOr<std::shared_ptr<grpc::Channel>> OpenChannel(const Address& address,
+                                                           const std::string& certificates) {
+  if (certificates.empty() && !address.IsLoopback()) {
+    return BadInput(
+        "expected a loopback address, since the credentials have no certificate for TLS, found ",
+        address.ToString(),
+        ". Start the coordinator with `--listen` on that address, and copy its credentials again");
+  }
   SilenceGrpc();
   grpc::ChannelArguments arguments;
   for (const auto& [name, value] : kKeepalive) arguments.SetInt(name, value);
@@ -59,8 +74,15 @@ std::shared_ptr<grpc::Channel> OpenChannel(const Address& address) {
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1'000);
+  // Otherwise a new channel would take over an older one's dying connection.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  if (const std::string name = ServerNameOf(certificates); !name.empty())
+    arguments.SetSslTargetNameOverride(name);
   return grpc::CreateCustomChannel("dns:///" + address.ToString(),
-                                   grpc::InsecureChannelCredentials(), arguments);
+                                   certificates.empty()
+                                       ? grpc::InsecureChannelCredentials()
+                                       : grpc::SslCredentials({.pem_root_certs = certificates}),
+                                   arguments);
 }
 
 std::unique_ptr<grpc::ClientContext> NewCall(std::string_view token, absl::Duration timeout) {

@@ -8,6 +8,7 @@
 
 #include "absl/time/time.h"
 #include "common/rpc/address.h"
+#include "common/rpc/certificates.h"
 #include "common/status.h"
 
 // The one place that configures gRPC and converts its statuses.
@@ -16,8 +17,7 @@ namespace fedflock {
 // Large data travels in pieces of this size, well under gRPC's limit on a message.
 inline constexpr size_t kChunkBytes = size_t{256} << 10;
 
-// Trailing metadata on a status that a handler returned, as against one that gRPC made.
-inline constexpr const char* kAnsweredKey = "fedflock-answered";
+inline constexpr absl::Duration kTransferTimeout = absl::Hours(6);
 
 struct RpcServer {
   std::unique_ptr<grpc::Server> server;
@@ -26,9 +26,13 @@ struct RpcServer {
 };
 
 // `service` must outlive the server.
-absl::StatusOr<RpcServer> StartRpcServer(const Address& address, grpc::Service& service);
+absl::StatusOr<RpcServer> StartRpcServer(const Address& address, grpc::Service& service,
+                                         const TlsIdentity& tls);
 
-std::shared_ptr<grpc::Channel> OpenChannel(const Address& address);
+// With TLS to a server that has `certificates`. With none it must be on loopback, so that no secret
+// crosses a network in the clear.
+absl::StatusOr<std::shared_ptr<grpc::Channel>> OpenChannel(const Address& address,
+                                                           const std::string& certificates);
 
 // A context that carries `token`. With an infinite `timeout`, the call lasts for as long as the
 // other side answers keepalive pings.

@@ -2,53 +2,55 @@
 
 #include <algorithm>
 
-#include "absl/time/clock.h"
 #include "common/device_names.h"
+#include "common/exit.h"
 #include "common/host.h"
+#include "coordinator/cli/worker_process.h"
 
 namespace fedflock {
-namespace {
-
-constexpr absl::Duration kStartTimeout = absl::Minutes(5);
-constexpr absl::Duration kPoll = absl::Milliseconds(50);
-
-}  // namespace
 
 absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const ClusterOptions& options,
                                                                   const BlobStore& blobs) {
   ASSIGN_OR_RETURN(const auto devices, ResolveDevices(options.device, CountGpus));
   auto cluster = std::make_unique<LocalCluster>();
   ASSIGN_OR_RETURN(cluster->server_, CoordinatorServer::Start({.metrics = options.metrics}, blobs));
-  const int workers = options.workers > 0 ? options.workers : static_cast<int>(devices.size());
-  const int threads = options.threads > 0 ? options.threads : std::max(1, UsableCores() / workers);
+  int64_t workers = std::ssize(devices);
+  if (devices[0] == "cpu")
+    workers = std::clamp<int64_t>(UsableCores() / std::max(options.threads, 1), 1, options.runs);
+  if (options.workers > 0) workers = options.workers;
+  const int64_t threads =
+      options.threads > 0 ? options.threads : std::max<int64_t>(1, UsableCores() / workers);
+  std::vector<std::vector<std::string>> commands(workers);
+  for (int64_t i = 0; i < workers; ++i)
+    commands[i] = {"worker", "--device", devices[i % devices.size()], "--threads",
+                   absl::StrCat(threads)};
   cluster->workers_ = workers;
-  for (int i = 0; i < workers; ++i) {
-    RETURN_IF_ERROR(cluster->processes_.Start(
-        {"worker", "--device", devices[i % devices.size()], "--threads", absl::StrCat(threads)},
-        cluster->server_->credentials().ToJson()));
-  }
+  cluster->keeper_ = std::make_unique<WorkerKeeper>(commands, *cluster->server_);
+  SetInterruptCleanup([self = cluster.get()] {
+    std::string news = self->server_->queue().Suspend();
+    self->keeper_->Stop();
+    return news;
+  });
   return cluster;
 }
 
+LocalCluster::~LocalCluster() {
+  SetInterruptCleanup(nullptr);
+  if (server_ != nullptr) server_->queue().Suspend();
+}
+
 absl::Status LocalCluster::WaitForWorkers() {
-  const absl::Time deadline = absl::Now() + kStartTimeout;
-  while (!server_->WaitForWorkers(workers_, kPoll)) {
-    RETURN_IF_ERROR(processes_.CheckAlive());
-    if (absl::Now() > deadline) {
-      return absl::DeadlineExceededError(
-          absl::StrCat("the workers did not start within ", absl::FormatDuration(kStartTimeout)));
-    }
-  }
+  // The keeper gives up on a worker that does not come.
+  while (!server_->pool().WaitForCount(workers_, absl::Milliseconds(50)))
+    RETURN_IF_ERROR(keeper_->failure());
   return absl::OkStatus();
 }
 
-absl::Status LocalCluster::Explain(const absl::Status& failure) {
-  if (!absl::IsUnavailable(failure)) return failure;
-  // A dying process closes its connections a moment before it can be waited for.
-  absl::SleepFor(kPoll);
-  const absl::Status alive = processes_.CheckAlive();
-  if (alive.ok()) return failure;
-  return absl::UnavailableError(absl::StrCat(failure.message(), " (", alive.message(), ")"));
+absl::Status LocalCluster::Explain(const absl::Status& outcome) {
+  if (absl::IsCancelled(outcome)) RETURN_IF_ERROR(keeper_->failure());
+  const std::string end = keeper_->last_end();
+  if (!absl::IsUnavailable(outcome) || end.empty()) return outcome;
+  return absl::UnavailableError(absl::StrCat(outcome.message(), " (", end, ")"));
 }
 
 }  // namespace fedflock

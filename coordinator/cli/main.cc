@@ -1,14 +1,13 @@
-#include <charconv>
-#include <cmath>
 #include <map>
 #include <string>
 
-#include "absl/strings/ascii.h"
 #include "common/build_info.h"
 #include "common/command_line.h"
 #include "common/exit.h"
+#include "common/sizes.h"
 #include "common/spelling.h"
 #include "coordinator/cli/commands.h"
+#include "coordinator/cli/worker_process.h"
 
 namespace fedflock {
 namespace {
@@ -17,25 +16,6 @@ constexpr int kMaxWorkers = 256;
 // LibTorch has 32 streams, and hands them out in turn.
 constexpr int kMaxStreams = 32;
 constexpr int kMaxStack = 65'536;
-
-// Decimal and binary units both mean what they say.
-int64_t ParseBytes(const std::string& text) {
-  std::map<std::string, double> units{{"", 1}, {"b", 1}};
-  double power = 0;
-  for (const std::string prefix : {"k", "m", "g", "t"}) {
-    units[prefix] = units[prefix + "b"] = std::pow(1000, ++power);
-    units[prefix + "i"] = units[prefix + "ib"] = std::pow(1024, power);
-  }
-  double number = 0;
-  const char* end = text.data() + text.size();
-  const std::string_view rest(std::from_chars(text.data(), end, number).ptr, end);
-  const double bytes = number * units[absl::AsciiStrToLower(absl::StripAsciiWhitespace(rest))];
-  if (!(bytes >= 1 && bytes < 1e18)) {
-    throw CLI::ValidationError("--memory-limit",
-                               "expected a size such as 8GB, found `" + text + "`");
-  }
-  return std::llround(bytes);
-}
 
 void AddExperimentFlags(CLI::App& command, Flags& flags) {
   command.add_option("EXPERIMENT", flags.experiment.file, "The experiment file")->required();
@@ -74,7 +54,12 @@ void AddEngineFlags(CLI::App& command, Flags& flags) {
   command
       .add_option_function<std::string>(
           "--memory-limit",
-          [&](const std::string& size) { flags.run.set_memory_limit(ParseBytes(size)); },
+          [&](const std::string& size) {
+            const absl::StatusOr<int64_t> bytes = ParseBytes(size);
+            if (!bytes.ok())
+              throw CLI::ValidationError("--memory-limit", std::string(bytes.status().message()));
+            flags.run.set_memory_limit(*bytes);
+          },
           "Each worker's share of its device's memory, such as 8GB or 1.5GiB")
       ->type_name("SIZE");
 }
@@ -92,11 +77,67 @@ void AddClusterFlags(CLI::App& command, Flags& flags) {
       ->capture_default_str();
 }
 
-void AddOutputFlags(CLI::App& command, Flags& flags) {
-  command.add_option("--out", flags.out, "The folder for results; by default a new one in runs/")
+CLI::Option* AddOutFlag(CLI::App& command, Flags& flags) {
+  return command.add_option("--out", flags.out, "The folder for results; by default one in runs/")
       ->type_name("DIR");
-  command.add_option("--profile", flags.profile, "Write a trace of all processes, for Perfetto")
+}
+
+CLI::Option* AddProfileFlag(CLI::App& command, Flags& flags) {
+  return command
+      .add_option("--profile", flags.profile, "Write a trace of all processes, for Perfetto")
       ->type_name("FILE");
+}
+
+void AddMaxWorkersFlag(CLI::App& command, Flags& flags, const char* help) {
+  command
+      .add_option_function<int>(
+          "--max-workers", [&](int workers) { flags.run.set_max_workers(workers); }, help)
+      ->check(CLI::Range(1, INT32_MAX));
+}
+
+void AddRunFlags(CLI::App& run, Flags& flags) {
+  run.add_flag("--resume", flags.resume, "Go on with the run in --out, if there is one")
+      ->needs(AddOutFlag(run, flags));
+  AddProfileFlag(run, flags);
+}
+
+void AddSubmitFlags(CLI::App& submit, Flags& flags) {
+  CLI::Option* wait =
+      submit.add_flag("--wait", flags.wait, "Follow the run to its end, and copy its results");
+  AddOutFlag(submit, flags)->needs(wait);
+  AddProfileFlag(submit, flags)->needs(wait);
+  submit.add_option("--name", flags.name,
+                    "What `status` calls the run; by default, the file's name");
+  AddMaxWorkersFlag(submit, flags,
+                    "Leave the other workers to later runs; by default it takes all");
+}
+
+void AddSweepFlags(CLI::App& sweep, Flags& flags) {
+  AddOutFlag(sweep, flags);
+  AddMaxWorkersFlag(sweep, flags, "For each run; by default the runs share the workers evenly");
+  AddCoordinatorFlags(sweep, flags.coordinator, flags.credentials);
+  CLI::Option* service = sweep.get_option("--credentials")->required(false);
+  sweep.get_option("--coordinator")->needs(service);
+  for (const char* local : {"--workers", "--threads", "--device", "--metrics"})
+    sweep.get_option(local)->excludes(service);
+}
+
+void AddServerFlags(CLI::App& coordinator, Flags& flags) {
+  coordinator.add_option("--state", flags.state, "The folder for credentials, data and runs")
+      ->type_name("DIR")
+      ->required();
+  coordinator
+      .add_option("--listen", flags.listen, "Where to serve gRPC; with TLS unless on loopback")
+      ->type_name("HOST:PORT")
+      ->capture_default_str();
+  CLI::Option* certificates =
+      coordinator
+          .add_option("--tls-cert", flags.tls_certificates,
+                      "Your own certificate and then its authorities', in PEM")
+          ->type_name("FILE");
+  certificates->needs(coordinator.add_option("--tls-key", flags.tls_key, "Its key")
+                          ->type_name("FILE")
+                          ->needs(certificates));
 }
 
 absl::Status Main(int argc, char** argv) {
@@ -110,13 +151,16 @@ absl::Status Main(int argc, char** argv) {
                        auto command) -> CLI::App& {
     return *parent.add_subcommand(name, help)->callback([&chosen, command] { chosen = command; });
   };
-  CLI::App app("fedflock: a fast, repeatable simulator of federated learning", "fedflock");
+  CLI::App app("fedflock: a fast, repeatable simulator of federated and gossip learning",
+               "fedflock");
   app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   app.require_subcommand(1);
   app.set_version_flag("--version", absl::StrCat("fedflock ", Version()));
 
   CLI::App& run = add(app, "run", "Run an experiment on this machine", RunCommand);
   CLI::App& check = add(app, "check", "Validate an experiment and print its plan", CheckCommand);
+  CLI::App& sweep =
+      add(app, "sweep", "Run a grid of experiments, here or on a coordinator", SweepCommand);
   app.add_subcommand("doctor", "Say what this build and machine can use");
   CLI::App& data =
       *app.add_subcommand("data", "Work with an experiment's data")->require_subcommand(1);
@@ -124,22 +168,32 @@ absl::Status Main(int argc, char** argv) {
   CLI::App& coordinator =
       add(app, "coordinator", "Serve workers and submissions", CoordinatorCommand);
   app.add_subcommand("worker", "Train clients for a coordinator");
-  CLI::App& submit = add(app, "submit", "Run an experiment on a coordinator", SubmitCommand);
+  CLI::App& submit = add(app, "submit", "Queue an experiment on a coordinator", SubmitCommand);
+  CLI::App& status = add(app, "status", "List a coordinator's runs", StatusCommand);
+  CLI::App& watch = add(app, "watch", "Follow a run to its end", WatchCommand);
+  CLI::App& cancel = add(app, "cancel", "End a run", CancelCommand);
+  CLI::App& fetch = add(app, "fetch", "Copy a run's files", FetchCommand);
 
-  for (CLI::App* command : {&run, &check, &inspect, &submit}) AddExperimentFlags(*command, flags);
-  for (CLI::App* command : {&run, &submit}) AddOutputFlags(*command, flags);
-  for (CLI::App* command : {&run, &check}) AddClusterFlags(*command, flags);
-  for (CLI::App* command : {&run, &check, &submit}) AddEngineFlags(*command, flags);
-  inspect.add_flag("--json", flags.json, "Print JSON");
-  coordinator.add_option("--state", flags.state, "The folder for credentials and data")
-      ->type_name("DIR")
-      ->required();
-  coordinator.add_option("--listen", flags.listen, "Where to serve gRPC")
-      ->type_name("HOST:PORT")
-      ->capture_default_str();
-  for (CLI::App* command : {&run, &coordinator}) AddMetricsFlag(*command, flags.cluster.metrics);
-  AddCoordinatorFlags(submit, flags.coordinator, flags.credentials);
-  submit.add_flag("--wait", "Follow the run to its end; it stops if this command does")->required();
+  for (CLI::App* command : {&run, &check, &sweep, &inspect, &submit})
+    AddExperimentFlags(*command, flags);
+  for (CLI::App* command : {&run, &check, &sweep}) AddClusterFlags(*command, flags);
+  for (CLI::App* command : {&run, &check, &sweep, &submit}) AddEngineFlags(*command, flags);
+  for (CLI::App* command : {&run, &sweep, &coordinator})
+    AddMetricsFlag(*command, flags.cluster.metrics);
+  for (CLI::App* command : {&submit, &status, &watch, &cancel, &fetch})
+    AddCoordinatorFlags(*command, flags.coordinator, flags.credentials);
+  for (CLI::App* command : {&inspect, &submit, &status, &watch, &cancel, &fetch})
+    command->add_flag("--json", flags.json, "Print JSON");
+  for (CLI::App* command : {&status, &watch, &cancel, &fetch}) {
+    command->add_option("RUN", flags.run_number, "The number that `submit` printed")
+        ->check(CLI::Range(1, INT32_MAX))
+        ->required(command != &status);
+  }
+  AddRunFlags(run, flags);
+  AddSweepFlags(sweep, flags);
+  AddServerFlags(coordinator, flags);
+  AddSubmitFlags(submit, flags);
+  AddOutFlag(fetch, flags);
 
   std::vector<std::string> names;
   for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());

@@ -39,8 +39,12 @@ absl::StatusOr<std::string> PutChurnTrace(const pb::Experiment& experiment, int6
                   ". Lower `rounds`, raise `ticks_per_unit` or set `repeat: true`");
 }
 
-absl::StatusOr<PreparedRun> Prepare(pb::Experiment experiment, const BlobStore& blobs) {
-  PreparedRun run;
+}  // namespace
+
+absl::StatusOr<PlannedRun> PrepareRun(pb::Experiment experiment, const pb::RunOptions& options,
+                                      const BlobStore& blobs) {
+  PlannedRun run;
+  *run.submission.mutable_options() = options;
   ASSIGN_OR_RETURN(const ImportedData data,
                    ImportData(experiment.data(), experiment.seed(), blobs));
   ASSIGN_OR_RETURN(run.store, Store::Open(data.ref, blobs));
@@ -59,15 +63,10 @@ absl::StatusOr<PreparedRun> Prepare(pb::Experiment experiment, const BlobStore& 
   return run;
 }
 
-}  // namespace
-
-absl::StatusOr<PreparedRun> PrepareRun(const ExperimentSource& source,
-                                       const pb::RunOptions& options, const BlobStore& blobs) {
+absl::StatusOr<PlannedRun> PrepareRun(const ExperimentSource& source, const pb::RunOptions& options,
+                                      const BlobStore& blobs) {
   ASSIGN_OR_RETURN(pb::Experiment experiment, LoadExperiment(source.file, source.overrides));
-  ASSIGN_OR_RETURN(PreparedRun run,
-                   Prefixed(source.file.string(), Prepare(std::move(experiment), blobs)));
-  *run.submission.mutable_options() = options;
-  return run;
+  return Prefixed(source.file.string(), PrepareRun(std::move(experiment), options, blobs));
 }
 
 }  // namespace fedflock

@@ -3,10 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "common/data/store.h"
 #include "common/files.h"
 #include "common/status.h"
-#include "proto/messages.pb.h"
+#include "coordinator/plan.h"
 
 namespace fedflock {
 
@@ -16,15 +15,10 @@ struct ExperimentSource {
   std::vector<std::string> overrides;
 };
 
-// An experiment whose files have been read, checked and stored as blobs.
-struct PreparedRun {
-  pb::Submission submission;
-  Store store;
-  pb::ModelGraph model;
-};
-
 // All of the user's files are read here, in the user's own process.
-absl::StatusOr<PreparedRun> PrepareRun(const ExperimentSource& source,
-                                       const pb::RunOptions& options, const BlobStore& blobs);
+absl::StatusOr<PlannedRun> PrepareRun(pb::Experiment experiment, const pb::RunOptions& options,
+                                      const BlobStore& blobs);
+absl::StatusOr<PlannedRun> PrepareRun(const ExperimentSource& source, const pb::RunOptions& options,
+                                      const BlobStore& blobs);
 
 }  // namespace fedflock

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <iostream>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -39,7 +40,7 @@ int64_t TerminalColumns() {
 
 }  // namespace
 
-std::string DescribeStart(const pb::RunEvent::Started& started, const pb::Experiment& experiment) {
+std::string DescribeStart(const pb::RunEvent::Started& started) {
   std::vector<std::string> devices;
   std::vector<int> threads;
   for (const pb::WorkerInfo& worker : started.workers()) {
@@ -55,8 +56,7 @@ std::string DescribeStart(const pb::RunEvent::Started& started, const pb::Experi
         alike ? Counted(threads.front(), "thread") : absl::StrJoin(threads, ", ") + " threads",
         alike && threads.size() > 1 ? " each)" : ")");
   }
-  absl::StrAppend(&text, ", ", started.engine().name(), " engine, ",
-                  pb::Experiment::Precision_Name(experiment.precision()), "\n");
+  absl::StrAppend(&text, ", ", started.engine().name(), " engine, ", started.precision(), "\n");
   for (const std::string& note : started.engine().notes())
     absl::StrAppend(&text, "note: ", note, "\n");
   return text;
@@ -74,18 +74,27 @@ std::string DescribeScore(const pb::RoundMetrics& round) {
   return absl::StrFormat("train loss %.4g", round.train_loss());
 }
 
-Progress::Progress(int64_t rounds) : rounds_(rounds), on_terminal_(isatty(STDERR_FILENO) != 0) {}
+Progress::Progress() : on_terminal_(isatty(STDERR_FILENO) != 0) {}
 
 Progress::~Progress() {
   if (bar_is_open_) std::cerr << "\n";
 }
 
+void Progress::Start(const pb::RunEvent::Started& started) {
+  rounds_ = started.rounds();
+  start_ = absl::Now();
+  rounds_seen_ = clients_ = 0;
+  const std::string text = DescribeStart(started);
+  if (std::exchange(described_, text) != text) Say(text);
+}
+
 void Progress::Update(const pb::RoundMetrics& round) {
+  ++rounds_seen_;
   clients_ += round.clients();
   const bool scored = !round.figures().empty();
   if (scored) last_scored_ = round;
   for (const std::string& note : round.notes())
-    Say(absl::StrCat("note: round ", round.round(), ": ", note));
+    Say(absl::StrCat("note: round ", round.round(), ": ", note, "\n"));
   Warn(round);
   const absl::Time now = absl::Now();
   const bool due = on_terminal_ ? now - last_shown_ >= kBarInterval
@@ -94,9 +103,9 @@ void Progress::Update(const pb::RoundMetrics& round) {
   last_shown_ = now;
 
   const double seconds = absl::ToDoubleSeconds(now - start_);
-  const absl::Duration left = (now - start_) / round.round() * (rounds_ - round.round());
+  const absl::Duration left = (now - start_) / rounds_seen_ * (rounds_ - round.round());
   const std::string figures = absl::StrCat(
-      Rate(static_cast<double>(round.round()) / seconds), " rounds/s, ",
+      Rate(static_cast<double>(rounds_seen_) / seconds), " rounds/s, ",
       Rate(static_cast<double>(clients_) / seconds), " clients/s, ",
       DescribeScore(on_terminal_ && !last_scored_.figures().empty() ? last_scored_ : round), ", ",
       absl::ToInt64Seconds(left) == 0 ? "0s"
@@ -121,11 +130,14 @@ void Progress::Warn(const pb::RoundMetrics& round) {
                          " diverged (counting from 0 in the sorted order of the ids); updates that "
                          "are not finite are left out");
   Say(absl::StrCat("warning: round ", round.round(), ": ", what,
-                   warnings_ == kMaxWarnings ? ". Later cases are only in metrics.jsonl" : ""));
+                   warnings_ == kMaxWarnings ? ". Later cases are only in metrics.jsonl" : "",
+                   "\n"));
 }
 
-void Progress::Say(const std::string& line) {
-  std::cerr << absl::StrCat(bar_is_open_ ? kClearLine : "", line, "\n");
+void Progress::Say(std::string_view lines) {
+  // With nothing to say, the bar stays.
+  if (bar_is_open_) std::cerr << (lines.empty() ? "\n" : kClearLine);
+  std::cerr << lines;
   bar_is_open_ = false;
 }
 

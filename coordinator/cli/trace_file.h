@@ -4,7 +4,7 @@
 
 #include "common/files.h"
 #include "common/status.h"
-#include "proto/messages.pb.h"
+#include "proto/runs.pb.h"
 
 namespace fedflock {
 

@@ -12,7 +12,6 @@
 #include "absl/strings/numbers.h"
 #include "absl/time/clock.h"
 #include "common/build_info.h"
-#include "common/exit.h"
 #include "common/files.h"
 
 namespace fedflock {
@@ -79,17 +78,8 @@ absl::StatusOr<int> CountGpus() {
   return absl::UnavailableError("fedflock-worker could not count the GPUs; see `fedflock doctor`");
 }
 
-WorkerProcesses::WorkerProcesses() {
-  SetInterruptCleanup([this] { KillAll(); });
-}
-
-WorkerProcesses::~WorkerProcesses() {
-  KillAll();
-  SetInterruptCleanup(nullptr);
-}
-
-absl::Status WorkerProcesses::Start(std::vector<std::string> arguments,
-                                    std::string_view credentials) {
+absl::StatusOr<pid_t> SpawnWorker(std::vector<std::string> arguments,
+                                  std::string_view credentials) {
   const int secret = memfd_create("credentials", MFD_CLOEXEC);
   const absl::Cleanup closer = [secret] { close(secret); };
   if (write(secret, credentials.data(), credentials.size()) != std::ssize(credentials)) {
@@ -97,36 +87,7 @@ absl::Status WorkerProcesses::Start(std::vector<std::string> arguments,
   }
   arguments.insert(arguments.end(),
                    {"--credentials", "/proc/self/fd/0", "--parent", absl::StrCat(getpid())});
-  const absl::MutexLock lock(mutex_);
-  ASSIGN_OR_RETURN(const pid_t child, Spawn(std::move(arguments), secret, STDIN_FILENO));
-  children_.push_back(child);
-  return absl::OkStatus();
-}
-
-absl::Status WorkerProcesses::CheckAlive() {
-  const absl::MutexLock lock(mutex_);
-  for (const pid_t child : children_) {
-    int status = 0;
-    if (waitpid(child, &status, WNOHANG) == 0) continue;
-    std::erase(children_, child);
-    if (WIFEXITED(status)) {
-      return absl::UnavailableError(
-          absl::StrCat("a worker exited with status ", WEXITSTATUS(status)));
-    }
-    return absl::UnavailableError(absl::StrCat(
-        "a worker was ended by signal ", WTERMSIG(status),
-        WTERMSIG(status) == SIGKILL ? ", which is also what Linux sends when memory runs out"
-                                    : ""));
-  }
-  return absl::OkStatus();
-}
-
-void WorkerProcesses::KillAll() {
-  const absl::MutexLock lock(mutex_);
-  // All at once, or the last would report the loss of the first.
-  for (const pid_t child : children_) kill(child, SIGKILL);
-  for (const pid_t child : children_) Kill(child);
-  children_.clear();
+  return Spawn(std::move(arguments), secret, STDIN_FILENO);
 }
 
 }  // namespace fedflock

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "worker/cuda/cuda.h"
-#include "worker/device/devices.h"
+#include "worker/devices.h"
 
 namespace fedflock {
 

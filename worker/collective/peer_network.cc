@@ -17,10 +17,12 @@ absl::Status Lost(int peer, std::string_view detail) {
 
 class Group final : public PeerGroup {
  public:
-  Group(int64_t run, int rank, absl::Span<const std::string> addresses, std::string_view token)
-      : run_(run), rank_(rank), links_(addresses.size()) {
+  Group(int64_t attempt, int rank, absl::Span<const std::string> addresses,
+        absl::Span<const std::string> certificates, std::string_view token)
+      : attempt_(attempt), rank_(rank), links_(addresses.size()) {
     for (size_t peer = 0; peer < links_.size(); ++peer) {
       links_[peer].address = addresses[peer];
+      if (peer < certificates.size()) links_[peer].certificate = certificates[peer];
       links_[peer].call = NewCall(token, absl::InfiniteDuration());
     }
   }
@@ -38,11 +40,12 @@ class Group final : public PeerGroup {
     Link& link = links_[peer];
     if (link.stub == nullptr) {
       ASSIGN_OR_RETURN(const Address address, Address::Parse(link.address));
-      link.stub = pb::Peer::NewStub(OpenChannel(address));
+      ASSIGN_OR_RETURN(const auto channel, OpenChannel(address, link.certificate));
+      link.stub = pb::Peer::NewStub(channel);
       link.stream = link.stub->Send(link.call.get(), &link.ack);
     }
     if (link.stream == nullptr) return Lost(peer, link.address);
-    chunk_.set_run(run_);
+    chunk_.set_attempt(attempt_);
     chunk_.set_sender(rank_);
     for (size_t offset = 0; offset < bytes.size(); offset += kChunkBytes) {
       chunk_.set_data(bytes.substr(offset, kChunkBytes));
@@ -74,13 +77,14 @@ class Group final : public PeerGroup {
 
   // Null for a chunk that is not meant for this group.
   Mailbox<std::string>* InboxFor(const pb::PeerChunk& chunk) {
-    const bool ours = chunk.run() == run_ && chunk.sender() >= 0 && chunk.sender() < size();
+    const bool ours = chunk.attempt() == attempt_ && chunk.sender() >= 0 && chunk.sender() < size();
     return ours ? &links_[chunk.sender()].inbox : nullptr;
   }
 
  private:
   struct Link {
     std::string address;
+    std::string certificate;
     std::unique_ptr<grpc::ClientContext> call;
     std::unique_ptr<pb::Peer::Stub> stub;
     pb::PeerAck ack;
@@ -88,7 +92,7 @@ class Group final : public PeerGroup {
     Mailbox<std::string> inbox;
   };
 
-  const int64_t run_;
+  const int64_t attempt_;
   const int rank_;
   std::vector<Link> links_;
   pb::PeerChunk chunk_;
@@ -101,16 +105,17 @@ class Network final : public PeerNetwork, public pb::Peer::Service {
     if (rpc_.server != nullptr) rpc_.server->Shutdown(std::chrono::system_clock::now());
   }
 
-  absl::Status Listen(const std::string& host) {
-    ASSIGN_OR_RETURN(rpc_, StartRpcServer({host, 0}, *this));
+  absl::Status Listen(const std::string& host, const TlsIdentity& tls) {
+    ASSIGN_OR_RETURN(rpc_, StartRpcServer({host, 0}, *this, tls));
     return absl::OkStatus();
   }
 
   int port() const override { return rpc_.address.port; }
 
-  std::shared_ptr<PeerGroup> Join(int64_t run, int rank,
-                                  absl::Span<const std::string> addresses) override {
-    auto group = std::make_shared<Group>(run, rank, addresses, token_);
+  std::shared_ptr<PeerGroup> Join(int64_t attempt, int rank,
+                                  absl::Span<const std::string> addresses,
+                                  absl::Span<const std::string> certificates) override {
+    auto group = std::make_shared<Group>(attempt, rank, addresses, certificates, token_);
     const absl::MutexLock lock(mutex_);
     group_ = group;
     return group;
@@ -148,9 +153,10 @@ class Network final : public PeerNetwork, public pb::Peer::Service {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<PeerNetwork>> PeerNetwork::Start(const std::string& host,
-                                                                std::string token) {
+                                                                std::string token,
+                                                                const TlsIdentity& tls) {
   auto network = std::make_unique<Network>(std::move(token));
-  RETURN_IF_ERROR(network->Listen(host));
+  RETURN_IF_ERROR(network->Listen(host, tls));
   return network;
 }
 

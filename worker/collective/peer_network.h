@@ -7,6 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
+#include "common/rpc/certificates.h"
 #include "common/status.h"
 
 namespace fedflock {
@@ -37,14 +38,17 @@ class PeerNetwork {
  public:
   // Listens on a free port of `host`, for callers who hold `token`.
   static absl::StatusOr<std::unique_ptr<PeerNetwork>> Start(const std::string& host,
-                                                            std::string token);
+                                                            std::string token,
+                                                            const TlsIdentity& tls = {});
   virtual ~PeerNetwork() = default;
 
   virtual int port() const = 0;
 
-  // Replaces the last group. Every rank must have joined before any sends.
-  virtual std::shared_ptr<PeerGroup> Join(int64_t run, int rank,
-                                          absl::Span<const std::string> addresses) = 0;
+  // Replaces the last group. Every rank must have joined before any sends. Where the ranks use TLS,
+  // there is one of `certificates` for each.
+  virtual std::shared_ptr<PeerGroup> Join(int64_t attempt, int rank,
+                                          absl::Span<const std::string> addresses,
+                                          absl::Span<const std::string> certificates = {}) = 0;
 };
 
 }  // namespace fedflock

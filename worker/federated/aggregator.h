@@ -65,6 +65,9 @@ struct AggregatorOptions {
 class Aggregator : public ResultSink {
  public:
   virtual const ModelState& model() const = 0;
+  // The server optimiser's buffers, each of the parameters' size. Between rounds these and the
+  // model may be overwritten.
+  virtual std::vector<at::Tensor> Moments() = 0;
 
   virtual void Begin(const SumPlan& plan) = 0;
   virtual absl::StatusOr<at::Tensor> LocalSum() = 0;

@@ -47,7 +47,30 @@ FederatedWorker::FederatedWorker(const Job& job, const PlannedEngine& engine,
   ModelState model = ModelState::From(start, engine_.layout(), device);
   aggregator_ = device.torch().is_cpu() ? MakeHostAggregator(options, std::move(model), pool)
                                         : MakeTensorAggregator(options, std::move(model), device);
-  for (const TensorValues& tensor : start) {
+  Measure(start);
+}
+
+void FederatedWorker::Archive(StateArchive& archive) {
+  archive.Integer(server_steps_);
+  const ModelState& model = aggregator_->model();
+  std::vector<at::Tensor> buffers = aggregator_->Moments();
+  buffers.insert(buffers.begin(), {model.floats, model.integers});
+  for (const at::Tensor& buffer : buffers) {
+    const at::Tensor host = device_.Download(buffer).Wait();
+    for (const TensorPlace& place : engine_.layout().places()) {
+      // A moment ends with the parameters.
+      if (place.is_integer() == host.is_floating_point() || place.offset >= host.numel()) continue;
+      place.is_integer() ? archive.Elements(host.data_ptr<int64_t>(), place.Offsets())
+                         : archive.Elements(host.data_ptr<float>(), place.Offsets());
+    }
+    if (archive.reading()) buffer.copy_(device_.Upload(host));
+  }
+  if (archive.reading()) Measure(weights());
+}
+
+void FederatedWorker::Measure(const Weights& weights) {
+  magnitudes_.clear();
+  for (const TensorValues& tensor : weights) {
     magnitudes_.push_back(
         FlatKernels::Get().LargestChange(tensor.floats.data(), nullptr, std::ssize(tensor.floats)));
   }

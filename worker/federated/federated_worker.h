@@ -10,6 +10,7 @@
 #include "worker/collective/collective.h"
 #include "worker/engine/make_engine.h"
 #include "worker/federated/aggregator.h"
+#include "worker/state_archive.h"
 
 namespace fedflock {
 
@@ -27,9 +28,13 @@ class FederatedWorker {
   absl::StatusOr<pb::Report::Round> RunRound(const pb::Command::Round& round,
                                              const std::atomic<bool>& cancelled);
 
+  // The server's steps, the model's floats, its integers, and then each moment; tensors in order.
+  void Archive(StateArchive& archive);
+
   Weights weights() const { return aggregator_->model().ToWeights(engine_.layout(), device_); }
 
  private:
+  void Measure(const Weights& weights);
   SumPlan PlanSum(const pb::Command::Round& round, absl::Span<const int> coarsenings) const;
   absl::StatusOr<StepOutcome> Attempt(const pb::Command::Round& round, const SumPlan& plan,
                                       const std::atomic<bool>& cancelled,

@@ -51,6 +51,15 @@ class HostAggregator final : public Aggregator {
 
   const ModelState& model() const override { return model_; }
 
+  std::vector<at::Tensor> Moments() override {
+    std::vector<at::Tensor> moments;
+    for (FloatBuffer* moment : {&first_moment_, &second_moment_}) {
+      if (!moment->empty())
+        moments.push_back(HostView(moment->data(), {std::ssize(*moment)}, at::kFloat));
+    }
+    return moments;
+  }
+
   void Begin(const SumPlan& plan) override {
     if (std::exchange(unfinished_, true)) {
       // The last attempt ran out of memory, so the other threads' sums are freed too.

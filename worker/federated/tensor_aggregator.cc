@@ -38,6 +38,12 @@ class TensorAggregator final : public Aggregator {
 
   const ModelState& model() const override { return model_; }
 
+  std::vector<at::Tensor> Moments() override {
+    std::vector moments{first_moment_, second_moment_};
+    moments.resize(options_.server_rule.moments());
+    return moments;
+  }
+
   void Begin(const SumPlan& plan) override {
     const auto upload = [&](const auto& values) {
       return device_.Upload(at::tensor(c10::ArrayRef(values)));

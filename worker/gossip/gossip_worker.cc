@@ -3,6 +3,7 @@
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "absl/crc/crc32c.h"
@@ -104,9 +105,8 @@ class Worker final : public GossipWorker {
   absl::StatusOr<pb::Report::GossipRound> RunRound(const pb::Command::GossipRound& round) override {
     context_.clock.Enter(pb::Activity::GATHER);
     const pb::Topology& topology = job_.experiment.gossip().topology();
-    if (round.round() == 1) {
-      RETURN_IF_ERROR(CompareLayouts());
-    } else if (ChangesByRound(topology)) {
+    RETURN_IF_ERROR(CompareLayouts());
+    if (round.round() > 1 && ChangesByRound(topology)) {
       graph_ = DrawTopology(topology, graph_.nodes(), job_.experiment.seed(), round.round());
     }
     program_.set_lr_factor(round.lr_factor());
@@ -125,7 +125,28 @@ class Worker final : public GossipWorker {
     return report;
   }
 
+  absl::Status Archive(StateArchive& state) override {
+    GossipArchive archive(state, job_, program_, nodes_);
+    for (Node& node : nodes_) {
+      archive.Held(node.model, node.id);
+      auto random = std::bit_cast<int64_t>(node.random);
+      state.Integer(random);
+      node.random = std::bit_cast<RandomStream>(random);
+      state.Integer(node.updates);
+      state.Index(node.tokens, int64_t{INT32_MAX} + 1);
+    }
+    post_.Archive(archive);
+    protocol_->Archive(archive);
+    state.Cut();
+    RETURN_IF_ERROR(state.status());
+    if (state.reading()) return Restore(state, archive.models());
+    RETURN_IF_ERROR(Gather(archive.models(), [&](float* row) { format_.Archive(state, row); }));
+    context_.clock.Enter(pb::Activity::IDLE);
+    return absl::OkStatus();
+  }
+
   absl::StatusOr<pb::Results> Export(const BlobStore& blobs) override {
+    RETURN_IF_ERROR(CompareLayouts());
     ASSIGN_OR_RETURN(const at::Tensor mean, evaluator_.Mean(nodes_));
     Weights all(job_.model.state_size());
     const bool saves_nodes = job_.experiment.gossip().save_nodes();
@@ -134,7 +155,7 @@ class Worker final : public GossipWorker {
     pb::Results results;
     if (rank_ != 0) return results;
     Weights weights(job_.model.state_size());
-    Unpack(mean, weights);
+    format_.Unpack(context_.device.Download(mean).Wait().data_ptr<float>(), weights);
     ASSIGN_OR_RETURN(*results.mutable_weights(), PutWeights(job_.model, weights, blobs));
     if (saves_nodes) {
       ASSIGN_OR_RETURN(*results.mutable_nodes(),
@@ -160,36 +181,62 @@ class Worker final : public GossipWorker {
     return absl::OkStatus();
   }
 
-  void Unpack(const at::Tensor& rows, Weights& weights) const {
-    const at::Tensor host = context_.device.Download(rows).Wait();
-    for (int64_t i = 0; i < host.size(0); ++i)
-      format_.Unpack(host.data_ptr<float>() + i * format_.size(), weights);
-  }
-
-  // Leaves the models of all nodes in rank 0's `weights`.
-  absl::Status GatherNodes(Weights& weights) {
-    constexpr int64_t kBytesAtOnce = int64_t{16} << 20;
-    const int64_t at_once = CeilDiv(kBytesAtOnce, format_.bytes());
-    for (int i = 0; rank_ == 0 && i < job_.model.state_size(); ++i) {
-      if (format_.layout().places()[i].is_integer()) continue;
-      weights[i].floats.reserve(ElementCount(job_.model.state(i).shape()) * nodes_.size());
+  absl::Status Restore(StateArchive& state, absl::Span<const Model> models) {
+    for (int64_t first = 0; first < std::ssize(models) && state.status().ok();
+         first += RowsInTransit()) {
+      const absl::Span<const Model> some = models.subspan(first, RowsInTransit());
+      // Another worker's model is read into the row that the next one overwrites.
+      const at::Tensor values = at::zeros({std::ssize(some), format_.size()}, at::kFloat);
+      std::vector<Model> own;
+      for (const Model& model : some) {
+        format_.Archive(state, values.data_ptr<float>() + own.size() * format_.size());
+        if (model->worker == rank_) own.push_back(model);
+      }
+      if (!own.empty())
+        RETURN_IF_ERROR(
+            program_.Fill(own, context_.device.Upload(values.narrow(0, 0, std::ssize(own)))));
     }
-    for (int64_t first = 0; first < std::ssize(nodes_); first += at_once) {
-      std::vector<Model> models;
-      for (const Node& node : absl::MakeSpan(nodes_).subspan(first, at_once))
-        models.push_back(program_.Fetch(node.model, 0));
-      RETURN_IF_ERROR(program_.Run());
-      if (rank_ != 0) continue;
-      std::vector<int32_t> rows;
-      for (const Model& model : models) rows.push_back(model->row);
-      Unpack(rows_->Read(rows), weights);
+    // Nodes may share a model, and now be on different workers.
+    for (Node& node : nodes_) {
+      if (!node.model) return absl::DataLossError("a node has no model in the checkpoint");
+      node.model = program_.Fetch(node.model, node.worker);
     }
     return absl::OkStatus();
   }
 
+  int64_t RowsInTransit() const { return CeilDiv(int64_t{4} << 20, format_.bytes()); }
+
+  // Hands each of `models` in turn to rank 0's `use`, as a row in host memory.
+  absl::Status Gather(absl::Span<const Model> models, absl::FunctionRef<void(float*)> use) {
+    for (int64_t first = 0; first < std::ssize(models); first += RowsInTransit()) {
+      std::vector<Model> copies;
+      for (const Model& model : models.subspan(first, RowsInTransit()))
+        copies.push_back(program_.Fetch(model, 0));
+      RETURN_IF_ERROR(program_.Run());
+      if (rank_ != 0) continue;
+      std::vector<int32_t> rows(copies.size());
+      std::ranges::transform(copies, rows.begin(), [](const Model& copy) { return copy->row; });
+      const at::Tensor host = context_.device.Download(rows_->Read(rows)).Wait();
+      for (int64_t i = 0; i < host.size(0); ++i) use(host.data_ptr<float>() + i * format_.size());
+    }
+    return absl::OkStatus();
+  }
+
+  // Leaves the models of all nodes in rank 0's `weights`.
+  absl::Status GatherNodes(Weights& weights) {
+    for (int i = 0; rank_ == 0 && i < job_.model.state_size(); ++i) {
+      if (format_.layout().places()[i].is_integer()) continue;
+      weights[i].floats.reserve(ElementCount(job_.model.state(i).shape()) * nodes_.size());
+    }
+    std::vector<Model> models(nodes_.size());
+    std::ranges::transform(nodes_, models.begin(), &Node::model);
+    return Gather(models, [&](float* row) { format_.Unpack(row, weights); });
+  }
+
   // Models travel as they lie in memory, so all engines must lay them out alike. This is also the
   // first call on the collective, which every rank must make.
-  absl::Status CompareLayouts() const {
+  absl::Status CompareLayouts() {
+    if (std::exchange(compared_, true)) return absl::OkStatus();
     absl::crc32c_t checksum{0};
     for (const TensorPlace& place : format_.layout().places())
       checksum = absl::ExtendCrc32c(checksum, BytesOf<int32_t>(place.Offsets()));
@@ -214,6 +261,7 @@ class Worker final : public GossipWorker {
   std::vector<Node> nodes_;
   PostOffice post_;
   std::unique_ptr<Protocol> protocol_;
+  bool compared_ = false;
 };
 
 }  // namespace
@@ -251,7 +299,8 @@ absl::StatusOr<std::unique_ptr<GossipWorker>> GossipWorker::Make(const Context& 
                      " nodes and their messages, so the rest are paged from host memory"));
   }
   auto worker = std::make_unique<Worker>(context, engine, std::move(setting), device_rows);
-  if (context.start.submission().options().dry_run()) return worker;
+  if (context.start.submission().options().dry_run() || !context.start.state_pieces().empty())
+    return worker;
   RETURN_IF_ERROR(job.experiment.gossip().start() == pb::Gossip::own ? worker->StartApart()
                                                                      : worker->StartFrom(start));
   return worker;

@@ -39,6 +39,9 @@ class GossipWorker {
   // All workers make these calls together.
   virtual absl::StatusOr<pb::Report::GossipRound> RunRound(
       const pb::Command::GossipRound& round) = 0;
+  // The nodes, the messages on their way, what the protocol keeps, and then all their models'
+  // values. Rank 0 gathers what it writes. Reading involves no other worker.
+  virtual absl::Status Archive(StateArchive& state) = 0;
   // Rank 0 stores the results, and the others return none.
   virtual absl::StatusOr<pb::Results> Export(const BlobStore& blobs) = 0;
 };

@@ -40,6 +40,10 @@ class AllToAll final : public EventHandler {
     return absl::OkStatus();
   }
 
+  void Archive(GossipArchive& archive) override {
+    for (std::vector<Message>& inbox : inboxes_) archive.Messages(inbox);
+  }
+
  private:
   // Leaves each sender's last message, in the order of the senders.
   static void KeepLatest(std::vector<Message>& inbox) {

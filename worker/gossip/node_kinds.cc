@@ -50,6 +50,14 @@ class CacheNeighbour final : public NodeKind {
     return absl::OkStatus();
   }
 
+  void Archive(GossipArchive& archive) override {
+    for (std::vector<Message>& cache : caches_) {
+      archive.Messages(cache);
+      for (int64_t i = 0; i < std::ssize(cache); ++i)
+        places_[{cache[i].receiver, cache[i].sender}] = i;
+    }
+  }
+
  private:
   std::vector<std::vector<Message>> caches_;
   // Where in a node's cache a sender's model is. A hub's cache is too long to search.

@@ -26,6 +26,7 @@ class NodeKind {
     world_.merger.Consume(node, message);
     return absl::OkStatus();
   }
+  virtual void Archive(GossipArchive& /*archive*/) {}
 
  protected:
   const World world_;

@@ -33,6 +33,8 @@ class Pairwise final : public EventHandler {
     return absl::OkStatus();
   }
 
+  void Archive(GossipArchive& archive) override { node_kind_->Archive(archive); }
+
  private:
   Message WithModel(Node& node, int32_t receiver) {
     return {node.model, node.id, receiver, node_kind_->Detail(node)};

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <numeric>
-#include <optional>
 
 #include "absl/container/btree_map.h"
 #include "worker/gossip/node_kinds.h"
@@ -24,8 +23,8 @@ class Pens final : public NodeKind {
       ++search.records[peer].sent_to;
       return peer;
     }
-    if (!search.chosen) search = {.chosen = Choose(node.id)};
-    const std::vector<int32_t>& chosen = *search.chosen;
+    if (!search.over) search = {.over = true, .chosen = Choose(node.id)};
+    const std::vector<int32_t>& chosen = search.chosen;
     if (chosen.empty()) return NodeKind::PrepareToSend(node, tick);
     return chosen[node.random.Below(std::ssize(chosen))];
   }
@@ -39,6 +38,24 @@ class Pens final : public NodeKind {
     return std::ssize(held) < Sampled(node.id) ? absl::OkStatus() : MergeBest(node);
   }
 
+  void Archive(GossipArchive& archive) override {
+    StateArchive& state = archive.state();
+    for (Search& search : searches_) {
+      archive.Messages(search.held);
+      std::vector<std::pair<int32_t, Record>> records(search.records.begin(), search.records.end());
+      state.Size(records);
+      for (auto& [peer, record] : records) {
+        archive.NodeId(peer);
+        state.Integer(record.sent_to);
+        state.Integer(record.among_best);
+        search.records[peer] = record;
+      }
+      state.Index(search.over, 2);
+      state.Size(search.chosen);
+      for (int32_t& peer : search.chosen) archive.NodeId(peer);
+    }
+  }
+
  private:
   struct Record {
     int64_t sent_to = 0;
@@ -48,8 +65,8 @@ class Pens final : public NodeKind {
     // By sender.
     std::vector<Message> held;
     absl::btree_map<int32_t, Record> records;
-    // Set once the search is over.
-    std::optional<std::vector<int32_t>> chosen;
+    bool over = false;
+    std::vector<int32_t> chosen;
   };
 
   int64_t Sampled(int32_t node) const {

@@ -103,4 +103,17 @@ absl::Status PostOffice::Deliver(int64_t tick, absl::Span<const Node> nodes,
   return absl::OkStatus();
 }
 
+void PostOffice::Archive(GossipArchive& archive) {
+  std::vector<int64_t> ticks;
+  ticks.reserve(calendar_.size());
+  for (const auto& [tick, due] : calendar_) ticks.push_back(tick);
+  std::ranges::sort(ticks);
+  archive.state().Size(ticks);
+  for (int64_t& tick : ticks) {
+    archive.state().Integer(tick);
+    archive.Messages(calendar_[tick].requests);
+    archive.Messages(calendar_[tick].replies);
+  }
+}
+
 }  // namespace fedflock

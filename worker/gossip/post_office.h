@@ -7,6 +7,7 @@
 #include "absl/container/node_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "common/gossip/churn.h"
+#include "worker/gossip/gossip_archive.h"
 #include "worker/gossip/node.h"
 #include "worker/gossip/row_format.h"
 
@@ -36,6 +37,9 @@ class PostOffice {
   bool Carries(const Message& message, RandomStream& random, int64_t tick);
   // Counts so many more requests like `message`.
   void CountSent(const Message& message, int64_t copies = 1);
+
+  // The messages on their way, by the tick at which they are due.
+  void Archive(GossipArchive& archive);
 
   // What was counted since the last call.
   pb::Traffic TakeTraffic() { return std::exchange(traffic_, {}); }

@@ -6,6 +6,7 @@
 
 #include "common/gossip/topology.h"
 #include "worker/gossip/evaluator.h"
+#include "worker/gossip/gossip_archive.h"
 #include "worker/gossip/merger.h"
 #include "worker/gossip/post_office.h"
 
@@ -32,6 +33,8 @@ class Protocol {
 
   // Rounds count from 1. Some of the round's work may be left in the program.
   virtual absl::Status PlayRound(int64_t round) = 0;
+  // Walks what it keeps from round to round.
+  virtual void Archive(GossipArchive& /*archive*/) {}
 };
 
 // A protocol whose nodes act at their timeouts, and when messages arrive.
@@ -42,6 +45,7 @@ class EventHandler {
   virtual void Timeout(Node& node, int64_t tick) = 0;
   virtual absl::Status Receive(Node& node, Message& message, PostOffice::Kind kind,
                                int64_t tick) = 0;
+  virtual void Archive(GossipArchive& archive) = 0;
 };
 
 // Has every node train once, and then runs the clock.

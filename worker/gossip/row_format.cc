@@ -48,6 +48,13 @@ void RowFormat::Unpack(float* row, Weights& weights) const {
   }
 }
 
+void RowFormat::Archive(StateArchive& archive, float* row) const {
+  for (size_t tensor = 0; tensor < offsets_.size(); ++tensor) {
+    layout_.places()[tensor].is_integer() ? archive.Elements(IntegersOf(row), offsets_[tensor])
+                                          : archive.Elements(row, offsets_[tensor]);
+  }
+}
+
 absl::Span<const int32_t> RowFormat::PartOffsets(int64_t part) const {
   const auto begin = [&](int64_t of) {
     return PartBegin(std::ssize(parameter_offsets_), job_.AgedParts(), of);

@@ -5,6 +5,7 @@
 
 #include "worker/engine/job.h"
 #include "worker/flat/state.h"
+#include "worker/state_archive.h"
 
 namespace fedflock {
 
@@ -35,6 +36,8 @@ class RowFormat {
   void Pack(const Weights& weights, float* row) const;
   // Appends the row's values to each tensor of `weights`.
   void Unpack(float* row, Weights& weights) const;
+
+  void Archive(StateArchive& archive, float* row) const;
 
   // Where the parameters of a part of a partitioned model lie.
   absl::Span<const int32_t> PartOffsets(int64_t part) const;

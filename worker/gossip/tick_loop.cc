@@ -26,6 +26,8 @@ class TickLoop final : public Protocol {
     return absl::OkStatus();
   }
 
+  void Archive(GossipArchive& archive) override { handler_->Archive(archive); }
+
  private:
   absl::Status TrainAll() {
     for (Node& node : world_.nodes) {

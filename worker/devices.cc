@@ -1,4 +1,4 @@
-#include "worker/device/devices.h"
+#include "worker/devices.h"
 
 #include <dnnl.h>
 #include <torch/version.h>

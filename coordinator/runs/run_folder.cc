@@ -1,0 +1,169 @@
+#include "coordinator/runs/run_folder.h"
+
+#include "common/activity.h"
+#include "common/build_info.h"
+#include "common/experiment/schema.h"
+#include "common/model/graph.h"
+#include "common/sha256.h"
+#include "coordinator/runs/metrics_file.h"
+#include "coordinator/runs/resume.h"
+
+namespace fedflock {
+namespace {
+
+Json WorkerSummary(const pb::WorkerInfo& info, const pb::WorkerTotals& totals) {
+  Json worker{{"device", info.device()},
+              {"device_name", info.device_name()},
+              {"threads", info.threads()},
+              {"clients", totals.clients()},
+              {"clients_in_flight", totals.clients_in_flight()},
+              {"busy_seconds", totals.busy_seconds()},
+              {"peak_memory_bytes", totals.peak_memory_bytes()}};
+  const auto sum_of = [&](Phase phase) {
+    pb::WorkerTotals::Sum sum =
+        totals.phases().contains(phase) ? totals.phases().at(phase) : pb::WorkerTotals::Sum();
+    sum.mutable_counts()->Resize(kTransferBounds.size() + 1, 0);
+    return sum;
+  };
+  for (const Phase phase : kWorkerPhases)
+    worker["phase_seconds"][PhaseName(phase)] = sum_of(phase).seconds();
+  for (const Phase direction : kTransfers) {
+    const pb::WorkerTotals::Sum sum = sum_of(direction);
+    worker["transfers"][PhaseName(direction)] = {{"bytes", sum.bytes()},
+                                                 {"seconds", sum.seconds()},
+                                                 {"bucket_seconds", kTransferBounds},
+                                                 {"bucket_counts", sum.counts()}};
+  }
+  return worker;
+}
+
+}  // namespace
+
+RunFolder::RunFolder(const RunPlace& place, const PlannedRun& run, const BlobStore& blobs)
+    : place_(place), run_(run), blobs_(blobs), checkpoints_(place.folder / kCheckpointFolder) {}
+
+RunFolder::~RunFolder() = default;
+
+absl::StatusOr<std::vector<std::string>> RunFolder::Open() {
+  const fs::path& folder = place_.folder;
+  std::vector<std::string> news;
+  if (folder.empty()) return news;
+  RETURN_IF_ERROR(Prefixed("--out", MakeFolder(folder)));
+  ASSIGN_OR_RETURN(lock_, Prefixed("--out", FolderLock::Take(folder, "another run")));
+  description_ = DescribeRun(run_);
+  if (!place_.resume) {
+    RETURN_IF_ERROR(CheckFree(folder));
+    return news;
+  }
+  ASSIGN_OR_RETURN(news, checkpoints_.Load());
+  if (checkpoints_.empty()) {
+    // A run writes a checkpoint before any of these.
+    for (const std::string_view name : {kExperimentFile, kMetricsFile, kModelFile, kSummaryFile}) {
+      if (fs::exists(folder / name))
+        return BadInput("--resume: ", folder.string(), " has ", name,
+                        " but no checkpoint to go on from");
+    }
+    return news;
+  }
+  RETURN_IF_ERROR(Prefixed(absl::StrCat("--resume: ", folder.string()),
+                           CheckResumable(checkpoints_.latest(), description_)));
+  news.push_back(absl::StrCat("resuming after round ", checkpoints_.latest().round()));
+  return news;
+}
+
+absl::Status RunFolder::Begin() {
+  if (metrics_ != nullptr) return absl::OkStatus();
+  const fs::path& folder = place_.folder;
+  for (const fs::path& part : {folder, folder / kCheckpointFolder})
+    PendingFile::RemoveLeftovers(part);
+  if (checkpoints_.empty()) RETURN_IF_ERROR(checkpoints_.Commit(description_));
+  ASSIGN_OR_RETURN(MetricsFile metrics,
+                   MetricsFile::Open(folder / kMetricsFile, checkpoints_.latest().round()));
+  RETURN_IF_ERROR(
+      WriteFileAtomically(folder / kExperimentFile, ToYaml(run_.submission.experiment())));
+  metrics_ = std::make_unique<MetricsFile>(std::move(metrics));
+  return absl::OkStatus();
+}
+
+absl::Status RunFolder::Commit(pb::Checkpoint progress) {
+  // A checkpoint must not outlast the rows of its rounds.
+  RETURN_IF_ERROR(SyncToDisk(place_.folder / kMetricsFile));
+  RETURN_IF_ERROR(SyncToDisk(place_.folder));
+  *progress.mutable_experiment() = description_.experiment();
+  *progress.mutable_inputs() = description_.inputs();
+  return checkpoints_.Commit(progress);
+}
+
+int64_t RunFolder::rounds_written() const {
+  return metrics_ == nullptr ? checkpoints_.latest().round() : metrics_->last_round();
+}
+
+absl::Status RunFolder::AddRound(const pb::RoundMetrics& round) { return metrics_->Add(round); }
+
+absl::Status RunFolder::Finish(const pb::RunEvent::Started& started, const pb::Results& results,
+                               absl::Span<const pb::WorkerTotals> totals) {
+  for (const auto& [name, hash] :
+       {std::pair(kModelFile, results.weights()), std::pair(kNodesFile, results.nodes())}) {
+    if (hash.empty()) continue;
+    ASSIGN_OR_RETURN(const MappedFile file, blobs_.Map(hash));
+    RETURN_IF_ERROR(WriteFileAtomically(place_.folder / name, file.bytes()));
+  }
+  Json devices;
+  Json workers;
+  for (int rank = 0; rank < started.workers_size(); ++rank) {
+    devices.push_back(started.workers(rank).device());
+    workers.push_back(WorkerSummary(started.workers(rank), totals[rank]));
+  }
+  const pb::StoreRef& data = run_.submission.store();
+  Json summary{
+      {"version", Version()},
+      {"data_hash", Sha256Hex(absl::StrCat(data.train(), ",", data.test(), ",", data.index()))},
+      {"model_hash", results.weights()},
+      {"devices", devices},
+      {"engine", started.engine().name()},
+      {"precision", started.precision()},
+      {"parameters", ParameterCount(run_.model)},
+      {"clients", run_.store.clients()},
+      {"train_examples", run_.store.train_rows().size()},
+      {"test_examples", run_.store.test_rows().size()},
+      {"workers", workers},
+      {"workers_from_round", started.rounds_done() + 1},
+      {"totals", {{"rounds", metrics_->last_round()}}},
+      {"final", metrics_->last_row()}};
+  summary["totals"].update(metrics_->totals());
+  if (run_.submission.experiment().has_gossip())
+    summary["graph"] = {{"edges", started.engine().graph_edges()},
+                        {"parts", started.engine().graph_parts()}};
+  RETURN_IF_ERROR(WriteFileAtomically(place_.folder / kSummaryFile, summary.dump(2) + "\n"));
+  return SyncToDisk(place_.folder);
+}
+
+absl::StatusOr<std::vector<std::pair<std::string, MappedFile>>> MapRunFiles(const fs::path& folder,
+                                                                            bool only_metrics) {
+  std::vector<std::pair<std::string, MappedFile>> files;
+  const auto add = [&](const fs::path& path) -> absl::Status {
+    absl::StatusOr<MappedFile> file = MappedFile::Open(path);
+    if (file.ok()) files.emplace_back(path.lexically_relative(folder), *std::move(file));
+    // It has not been written yet, or has just been pruned.
+    return fs::exists(path) ? file.status() : absl::OkStatus();
+  };
+  if (only_metrics) {
+    RETURN_IF_ERROR(add(folder / kMetricsFile));
+    return files;
+  }
+  // Each is mapped before those that it relies on, which were written before it.
+  for (const std::string_view name : {kSummaryFile, kModelFile, kNodesFile})
+    RETURN_IF_ERROR(add(folder / name));
+  for (const fs::path& manifest : Checkpoints::Manifests(folder / kCheckpointFolder))
+    RETURN_IF_ERROR(add(manifest));
+  std::error_code ignored;
+  for (const auto& entry : fs::directory_iterator(folder / kCheckpointFolder / "blobs", ignored)) {
+    if (!entry.path().filename().string().starts_with('.')) RETURN_IF_ERROR(add(entry.path()));
+  }
+  for (const std::string_view name : {kMetricsFile, kExperimentFile})
+    RETURN_IF_ERROR(add(folder / name));
+  std::ranges::reverse(files);
+  return files;
+}
+
+}  // namespace fedflock

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "coordinator/plan.h"
+#include "coordinator/runs/checkpoints.h"
+#include "coordinator/runs/run_place.h"
+#include "proto/runs.pb.h"
+
+namespace fedflock {
+
+class MetricsFile;
+
+// Writes the files of one run, and keeps other processes from doing so. The arguments must outlive
+// it.
+class RunFolder {
+ public:
+  RunFolder(const RunPlace& place, const PlannedRun& run, const BlobStore& blobs);
+  RunFolder(const RunFolder&) = delete;
+  RunFolder& operator=(const RunFolder&) = delete;
+  ~RunFolder();
+
+  // Checks what the folder holds, and finds the checkpoint to go on from. It changes none of a
+  // run's files, and returns what the user should be told.
+  absl::StatusOr<std::vector<std::string>> Open();
+  // Once workers have accepted the run: starts its files, or cuts them back to the checkpoint.
+  // Later calls do nothing.
+  absl::Status Begin();
+
+  Checkpoints& checkpoints() { return checkpoints_; }
+  // Makes a checkpoint of `progress` and this run's description. Another thread may add rounds
+  // meanwhile.
+  absl::Status Commit(pb::Checkpoint progress);
+
+  int64_t rounds_written() const;
+  absl::Status AddRound(const pb::RoundMetrics& round);
+  // The blobs must hold the results. `totals` are in the order of the workers.
+  absl::Status Finish(const pb::RunEvent::Started& started, const pb::Results& results,
+                      absl::Span<const pb::WorkerTotals> totals);
+
+ private:
+  const RunPlace& place_;
+  const PlannedRun& run_;
+  const BlobStore& blobs_;
+  pb::Checkpoint description_;
+  std::optional<FolderLock> lock_;
+  Checkpoints checkpoints_;
+  std::unique_ptr<MetricsFile> metrics_;
+};
+
+// The files that a run's folder holds now, by their relative names, in an order in which they can
+// be copied while the run goes on. The summary is last.
+absl::StatusOr<std::vector<std::pair<std::string, MappedFile>>> MapRunFiles(const fs::path& folder,
+                                                                            bool only_metrics);
+
+}  // namespace fedflock

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string_view>
+
+#include "common/files.h"
+
+namespace fedflock {
+
+// The names in a run's folder.
+inline constexpr std::string_view kExperimentFile = "experiment.yaml";
+inline constexpr std::string_view kMetricsFile = "metrics.jsonl";
+inline constexpr std::string_view kModelFile = "model.safetensors";
+inline constexpr std::string_view kNodesFile = "nodes.safetensors";
+inline constexpr std::string_view kSummaryFile = "summary.json";
+inline constexpr std::string_view kCheckpointFolder = "checkpoint";
+
+// Where a run keeps its files.
+struct RunPlace {
+  // Empty for a dry run.
+  fs::path folder;
+  // Whether to go on with a run that the folder holds, and not refuse it.
+  bool resume = false;
+};
+
+// Fails where `folder` holds any of a run's files. It creates nothing.
+absl::Status CheckFree(const fs::path& folder);
+
+}  // namespace fedflock

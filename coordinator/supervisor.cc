@@ -1,0 +1,122 @@
+#include "coordinator/supervisor.h"
+
+#include <algorithm>
+
+#include "absl/time/clock.h"
+#include "coordinator/plan.h"
+#include "coordinator/run_driver.h"
+
+namespace fedflock {
+namespace {
+
+constexpr int kMaxLosses = 3;
+// The reports of this many rounds may be lost with a worker.
+constexpr int64_t kRoundsInDoubt = 4;
+
+// Workers that are all attached, and cannot reach each other, try again for this long.
+constexpr absl::Duration kPeerPatience = absl::Minutes(10);
+constexpr absl::Duration kPeerRetry = absl::Seconds(1);
+
+class Supervisor {
+ public:
+  Supervisor(const PlannedRun& plan, RunFolder& folder, const RunHost& host, RunHandle& handle,
+             const std::function<void(bool)>& on_workers)
+      : plan_(plan),
+        folder_(folder),
+        host_(host),
+        handle_(handle),
+        on_workers_(on_workers),
+        limit_(plan.submission.options().max_workers() > 0 ? plan.submission.options().max_workers()
+                                                           : SIZE_MAX) {}
+  Supervisor(const Supervisor&) = delete;
+  Supervisor& operator=(const Supervisor&) = delete;
+  ~Supervisor() { host_.pool.TakeBack(workers_); }
+
+  absl::Status Run() {
+    while (true) {
+      RETURN_IF_ERROR(WaitForWorkers());
+      pb::Checkpoint progress = folder_.checkpoints().latest();
+      const int64_t written = folder_.rounds_written();
+      const absl::StatusOr<bool> over = Attempt(progress);
+      if (over.ok() && *over) return absl::OkStatus();
+      if (folder_.rounds_written() > written) {
+        losses_ = 0;
+        stuck_since_ = absl::InfiniteFuture();
+      }
+      if (!over.ok()) RETURN_IF_ERROR(Recover(over.status(), progress.round()));
+    }
+  }
+
+ private:
+  absl::StatusOr<bool> Attempt(pb::Checkpoint& progress) {
+    RunGroup group(workers_);
+    return DriveAttempt({plan_.submission, plan_.model, plan_.store, group, progress}, folder_,
+                        handle_, host_.metrics,
+                        [&] { return host_.pool.HasMoreFor(workers_, limit_); });
+  }
+
+  absl::Status WaitForWorkers() {
+    for (bool told = false; !handle_.cancelled() && !handle_.suspended();) {
+      host_.pool.Refill(workers_, limit_, kStopPoll);
+      on_workers_(workers_.size() == limit_);
+      if (!workers_.empty()) return absl::OkStatus();
+      // A run that waits for another run's workers has no news.
+      if (host_.pool.List().empty() && !std::exchange(told, true))
+        handle_.Wait("waiting for a worker: none is attached");
+    }
+    return absl::CancelledError(handle_.cancelled() ? "the run was cancelled" : "stopped");
+  }
+
+  // Returns what ends the run, if anything does. The attempt had committed `round`.
+  absl::Status Recover(const absl::Status& failure, int64_t round) {
+    if (!absl::IsUnavailable(failure)) return failure;
+    if (std::ranges::none_of(workers_, &WorkerLink::lost)) {
+      stuck_since_ = std::min(stuck_since_, absl::Now());
+      if (absl::Now() > stuck_since_ + kPeerPatience) return failure;
+      handle_.Wait(
+          absl::StrCat("waiting for the workers to reach each other: ", failure.message()));
+      absl::SleepFor(kPeerRetry);
+      return absl::OkStatus();
+    }
+    // Work that kills does so at one place, and a loss well before it has some other cause.
+    if (round + kRoundsInDoubt < std::exchange(loss_round_, round)) losses_ = 0;
+    if (++losses_ == kMaxLosses) {
+      return absl::UnavailableError(
+          absl::StrCat("the same work has ended ", kMaxLosses,
+                       " workers in a row; the last: ", failure.message()));
+    }
+    host_.metrics.RecordRecovery();
+    handle_.Tell(absl::StrCat("warning: ", failure.message(), "; going on from round ",
+                              folder_.checkpoints().latest().round() + 1));
+    return absl::OkStatus();
+  }
+
+  const PlannedRun& plan_;
+  RunFolder& folder_;
+  const RunHost& host_;
+  RunHandle& handle_;
+  const std::function<void(bool)>& on_workers_;
+  const size_t limit_;
+  WorkerGroup workers_;
+  // Since the run last got further than ever.
+  int losses_ = 0;
+  int64_t loss_round_ = 0;
+  absl::Time stuck_since_ = absl::InfiniteFuture();
+};
+
+}  // namespace
+
+absl::Status SuperviseRun(pb::Submission submission, const RunHost& host, RunHandle& handle,
+                          const std::function<void(bool)>& on_workers) {
+  ASSIGN_OR_RETURN(const PlannedRun plan, PlanSubmission(std::move(submission), host.blobs));
+  RunFolder folder(handle.place(), plan, host.blobs);
+  ASSIGN_OR_RETURN(const std::vector<std::string> news, folder.Open());
+  for (const std::string& line : news) handle.Tell(line);
+  absl::Status status = Supervisor(plan, folder, host, handle, on_workers).Run();
+  if (!absl::IsCancelled(status) || handle.cancelled() || folder.checkpoints().empty())
+    return status;
+  return absl::CancelledError(absl::StrCat("stopped, with a checkpoint after round ",
+                                           folder.checkpoints().latest().round()));
+}
+
+}  // namespace fedflock
