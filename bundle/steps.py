@@ -93,6 +93,8 @@ def pytest(context: Context) -> Outcome:
     # The machine's other plugins are slow to load, and may change how the tests run.
     plugins = ["--disable-plugin-autoload", "-p", "xdist.plugin", "-p", "no:cacheprovider"]
     options = [*plugins, "-n", processes, f"--junitxml={report}", "--continue-on-collection-errors"]
+    # It needs Python's gRPC and protobuf, and no GPU.
+    options += ["--ignore", "tests/system/test_security.py"]
     command = [sys.executable, "-m", "pytest", *options, *chosen]
     ended = execute(command, context.log, context.deadline)
     outcome = Outcome()

@@ -51,6 +51,8 @@ absl::StatusOr<pb::RunStatus> RunQueue::Add(pb::Submission submission,
   if (!place) {
     if (state_.empty())
       return BadInput("expected a coordinator with a state folder, found that of `fedflock run`");
+    for (const std::string& hash : BlobsOf(submission))
+      RETURN_IF_ERROR(host_.blobs.Map(hash).status());
     RETURN_IF_ERROR(PlanSubmission(submission, host_.blobs).status());
   }
   const absl::MutexLock lock(mutex_);

@@ -15,7 +15,7 @@ constexpr int64_t kRoundsInDoubt = 4;
 
 // Workers that are all attached, and cannot reach each other, try again for this long.
 constexpr absl::Duration kPeerPatience = absl::Minutes(10);
-constexpr absl::Duration kPeerRetry = absl::Seconds(1);
+constexpr absl::Duration kPeerRetry = absl::Seconds(3);
 
 class Supervisor {
  public:
@@ -67,15 +67,19 @@ class Supervisor {
     return absl::CancelledError(handle_.cancelled() ? "the run was cancelled" : "stopped");
   }
 
+  bool AnyLost() const { return std::ranges::any_of(workers_, &WorkerLink::lost); }
+
   // Returns what ends the run, if anything does. The attempt had committed `round`.
   absl::Status Recover(const absl::Status& failure, int64_t round) {
     if (!absl::IsUnavailable(failure)) return failure;
-    if (std::ranges::none_of(workers_, &WorkerLink::lost)) {
+    // A frozen worker's peers may give it up a moment before the coordinator does.
+    const absl::Time patience = absl::Now() + kPeerRetry;
+    while (!AnyLost() && absl::Now() < patience && !handle_.cancelled()) absl::SleepFor(kStopPoll);
+    if (!AnyLost()) {
       stuck_since_ = std::min(stuck_since_, absl::Now());
       if (absl::Now() > stuck_since_ + kPeerPatience) return failure;
       handle_.Wait(
           absl::StrCat("waiting for the workers to reach each other: ", failure.message()));
-      absl::SleepFor(kPeerRetry);
       return absl::OkStatus();
     }
     // Work that kills does so at one place, and a loss well before it has some other cause.

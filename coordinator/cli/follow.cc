@@ -60,11 +60,12 @@ class Follower {
   }
 
   absl::Status Collect(const pb::RunStatus& ended) {
-    if (trace_) RETURN_IF_ERROR(trace_->Finish());
-    if (!options_.copies) return absl::OkStatus();
-    const absl::Status fetched = client_.Fetch(run_, options_.out).status();
-    // The run's own failure says more.
-    return OutcomeOf(ended).ok() ? fetched : absl::OkStatus();
+    if (options_.copies) {
+      const absl::Status fetched = client_.Fetch(run_, options_.out).status();
+      // The run's own failure says more.
+      if (OutcomeOf(ended).ok()) RETURN_IF_ERROR(fetched);
+    }
+    return trace_ ? trace_->Finish() : absl::OkStatus();
   }
 
   const ServiceClient& client_;

@@ -78,9 +78,10 @@ absl::StatusOr<pb::RunStatus> ServiceClient::Watch(
       }
       if (!handled.ok()) call->TryCancel();
     }
-    const absl::Status status = Explained(stream->Finish());
-    RETURN_IF_ERROR(handled);
-    if (last.has_ended()) return last.ended();
+    absl::Status status = Explained(stream->Finish());
+    if (handled.ok() && last.has_ended()) return last.ended();
+    // The handler may lose the coordinator too.
+    if (!handled.ok()) status = handled;
     if (!absl::IsUnavailable(status))
       return status.ok() ? absl::InternalError("the events ended early") : status;
     last.set_news(absl::StrCat("warning: lost the coordinator at ", client_.address().ToString(),

@@ -57,7 +57,7 @@ absl::Status TraceFile::Finish() {
 
 absl::Status TraceFile::Flush() {
   if (out_.flush()) return absl::OkStatus();
-  return absl::UnavailableError(absl::StrCat("--profile: cannot write ", path_.string()));
+  return Prefixed("--profile", CannotWrite(path_));
 }
 
 }  // namespace fedflock

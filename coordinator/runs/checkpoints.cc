@@ -21,20 +21,7 @@ absl::Status Damaged(const fs::path& manifest, std::string_view what) {
       absl::StrCat("the checkpoint ", manifest.string(), " is damaged: ", what));
 }
 
-}  // namespace
-
-std::vector<fs::path> Checkpoints::Manifests(const fs::path& folder) {
-  std::vector<fs::path> manifests;
-  std::error_code ignored;
-  for (const auto& entry : fs::directory_iterator(folder, ignored)) {
-    if (entry.path().filename().string().starts_with(kManifestPrefix))
-      manifests.push_back(entry.path());
-  }
-  std::ranges::sort(manifests, std::greater());
-  return manifests;
-}
-
-absl::StatusOr<pb::Checkpoint> Checkpoints::Read(const fs::path& manifest) const {
+absl::StatusOr<pb::Checkpoint> ReadManifest(const fs::path& manifest) {
   ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(manifest));
   const std::pair<std::string_view, std::string_view> parts =
       absl::StrSplit(file.bytes(), absl::MaxSplits('\n', 1));
@@ -49,7 +36,12 @@ absl::StatusOr<pb::Checkpoint> Checkpoints::Read(const fs::path& manifest) const
   pb::Checkpoint checkpoint;
   if (Sha256Hex(parts.second) != words[2] || !checkpoint.ParseFromString(parts.second))
     return Damaged(manifest, "it is cut off, or does not match its checksum");
-  ASSIGN_OR_RETURN(const BlobStore pieces, BlobStore::Open(folder_));
+  return checkpoint;
+}
+
+absl::StatusOr<pb::Checkpoint> ReadWhole(const fs::path& manifest) {
+  ASSIGN_OR_RETURN(pb::Checkpoint checkpoint, ReadManifest(manifest));
+  ASSIGN_OR_RETURN(const BlobStore pieces, BlobStore::Open(manifest.parent_path()));
   for (const std::string& hash : checkpoint.pieces()) {
     if (!pieces.Contains(hash))
       return Damaged(
@@ -59,22 +51,41 @@ absl::StatusOr<pb::Checkpoint> Checkpoints::Read(const fs::path& manifest) const
   return checkpoint;
 }
 
+}  // namespace
+
+std::vector<fs::path> Checkpoints::Manifests(const fs::path& folder) {
+  std::vector<fs::path> manifests;
+  std::error_code ignored;
+  for (const auto& entry : fs::directory_iterator(folder, ignored)) {
+    if (entry.path().filename().string().starts_with(kManifestPrefix))
+      manifests.push_back(entry.path());
+  }
+  std::ranges::sort(manifests, std::greater());
+  return manifests;
+}
+
 absl::StatusOr<std::vector<std::string>> Checkpoints::Load() {
   std::vector<std::string> warnings;
   absl::Status damage;
   for (const fs::path& manifest : Manifests(folder_)) {
-    absl::StatusOr<pb::Checkpoint> checkpoint = Read(manifest);
+    if (!empty()) {
+      // It is only kept, so its pieces need no checking.
+      earlier_ = ReadManifest(manifest).value_or(pb::Checkpoint());
+      earlier_file_ = manifest;
+      break;
+    }
+    absl::StatusOr<pb::Checkpoint> checkpoint = ReadWhole(manifest);
     if (checkpoint.ok()) {
       latest_ = *std::move(checkpoint);
       latest_file_ = manifest;
-      return warnings;
+      continue;
     }
     if (!absl::IsDataLoss(checkpoint.status())) return checkpoint.status();
     damage.Update(checkpoint.status());
     warnings.push_back(
         absl::StrCat("warning: ", checkpoint.status().message(), "; using the one before"));
   }
-  if (!damage.ok()) return BadInput(damage.message(), ", and no earlier one is whole");
+  if (empty() && !damage.ok()) return BadInput(damage.message(), ", and no earlier one is whole");
   return warnings;
 }
 

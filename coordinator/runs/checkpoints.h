@@ -33,8 +33,6 @@ class Checkpoints {
   void Prune() const;
 
  private:
-  absl::StatusOr<pb::Checkpoint> Read(const fs::path& manifest) const;
-
   const fs::path folder_;
   pb::Checkpoint latest_;
   pb::Checkpoint earlier_;

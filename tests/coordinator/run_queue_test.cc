@@ -6,7 +6,7 @@
 #include <list>
 
 #include "absl/time/clock.h"
-#include "common/data/safetensors.h"
+#include "common/data/store.h"
 #include "common/experiment/experiment.h"
 #include "common/random.h"
 #include "coordinator/runs/checkpoints.h"
@@ -128,6 +128,7 @@ class RunQueueTest : public testing::Test {
             .value();
     submission.mutable_store()->set_train(PutTensors(table, blobs_).value());
     submission.mutable_store()->set_index(PutIndex(index, blobs_).value());
+    submission.set_weights(blobs_.Put({"unused"}).value());
     submission.mutable_options()->set_max_workers(max_workers);
     return queue_->Add(submission).value().run();
   }
