@@ -23,6 +23,7 @@ from bench import (
     gpu,
     product,
     scale,
+    service,
     spambase,
     table,
 )
@@ -30,7 +31,7 @@ from bench.peers import launch
 from bench.process import BenchError
 from bench.workloads import DSGD, GPU, MAIN, OTHER, WORKLOADS
 
-SCALES = {"scale": scale.measure, "gossip-scale": gossip_scale.measure}
+SCALES = {"scale": scale.measure, "gossip-scale": gossip_scale.measure, "service": service.measure}
 ACCURACY = "gossip-accuracy"
 TIMED = [*WORKLOADS, *gossip.EXPERIMENTS, *SCALES]
 GROUPS = {
