@@ -72,6 +72,14 @@ class Run:
     def summary(self):
         return parse_json((self.out / "summary.json").read_text())
 
+    @property
+    def checkpoints(self):
+        """The rounds after which the kept checkpoints were made."""
+        return sorted(int(path.name[6:]) for path in self.out.glob("checkpoint/round-*"))
+
+    def manifest(self, after_round):
+        return self.out / f"checkpoint/round-{after_round:09}"
+
 
 def run(experiment, *args, out=None, device="cpu", **options):
     """Runs an experiment file, by default into a new folder beside it."""
@@ -177,6 +185,24 @@ def small_gossip(folder, nodes=12, gossip=None, **changes):
     }
     train, test = blobs(6 * nodes, classes=2), blobs(60, classes=2, seed=1)
     return write_experiment(folder, keys | changes, train, test)
+
+
+def files_of(folder, pattern="**/*"):
+    """The contents of the files in a folder, by their relative paths."""
+    paths = filter(Path.is_file, folder.glob(pattern))
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+
+
+def assert_same_results(actual, expected):
+    """Compares two finished runs: the bytes of their models, and each row but for its time."""
+    assert [row["round"] for row in actual.metrics] == list(range(1, len(expected.metrics) + 1))
+    assert actual.untimed_metrics == expected.untimed_metrics
+    models, expected_models = (files_of(run.out, "*.safetensors") for run in (actual, expected))
+    assert "model.safetensors" in models
+    assert sorted(models) == sorted(expected_models)
+    assert [name for name in models if models[name] != expected_models[name]] == []
+    totals, expected_totals = (run.summary["totals"] | {"seconds": 0} for run in (actual, expected))
+    assert totals == expected_totals
 
 
 def assert_models_close(actual, expected, tolerance):

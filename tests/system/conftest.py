@@ -3,7 +3,8 @@
 import socket
 
 import pytest
-from support import small_experiment
+from support import run, small_experiment
+from system.faults import heavy_federated
 from system.processes import Process
 from system.service import Service
 
@@ -11,6 +12,17 @@ from system.service import Service
 @pytest.fixture
 def experiment(tmp_path):
     return small_experiment(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def heavy(tmp_path_factory):
+    """An experiment that lasts long enough for a test to step in: a second or more."""
+    return heavy_federated(tmp_path_factory.mktemp("heavy"), rounds=100)
+
+
+@pytest.fixture(scope="session")
+def undisturbed(heavy):
+    return run(heavy)
 
 
 @pytest.fixture

@@ -16,12 +16,12 @@ ENDLESS = ("--set", "rounds=10000000")
 ANY_PORT = "127.0.0.1:0"
 
 
-def wait_for(condition, what):
+def wait_for(condition, what, interval=0.02):
     """Returns the condition's first true value."""
     end = time.monotonic() + DEADLINE
     while not (value := condition()):
         assert time.monotonic() < end, f"gave up waiting for {what}"
-        time.sleep(0.02)
+        time.sleep(interval)
     return value
 
 
@@ -38,6 +38,18 @@ def identity(pid):
     """The id and start time of a live process: an id alone can pass to another."""
     fields = proc_stat(pid)
     return fields and (pid, fields[19])
+
+
+def cpu_seconds(pid):
+    return sum(map(int, proc_stat(pid)[11:13])) / os.sysconf("SC_CLK_TCK")
+
+
+def rows_in(out):
+    """How many whole rows a run, which may be under way, has written."""
+    try:
+        return (out / "metrics.jsonl").read_bytes().count(b"\n")
+    except FileNotFoundError:
+        return 0
 
 
 def is_alive(process):
@@ -86,9 +98,12 @@ class Process:
 
         return wait_for(check, what)
 
-    def wait_for_round(self, out):
-        metrics = out / "metrics.jsonl"
-        self.wait_until(lambda: metrics.exists() and metrics.stat().st_size, "a finished round")
+    def wait_for_round(self, out, number=1):
+        self.wait_until(lambda: rows_in(out) >= number, f"round {number}")
+
+    def group_sizes(self):
+        """The number of workers at each start and restart of the work."""
+        return [int(n) for n in re.findall(r"^(\d+) workers? on ", self.output, re.MULTILINE)]
 
     def announced(self, pattern):
         """The first group of `pattern`, once a whole line of the output matches it."""

@@ -2,7 +2,7 @@
 
 import os
 
-from support import Run, fedflock
+from support import Run, fedflock, parse_json
 from system.processes import ANY_PORT
 
 
@@ -13,10 +13,15 @@ class Service:
         self.folder = folder
         self.start = start
         self.workers = []
-        state = folder / "new" / "state"
-        self.credentials = state / "credentials"
-        addresses = ("--listen", ANY_PORT, "--metrics", ANY_PORT)
-        self.coordinator = start("coordinator", "--state", state, *addresses, env=self.host("main"))
+        self.state = folder / "new" / "state"
+        self.credentials = self.state / "credentials"
+        self.address = ANY_PORT
+        self.start_coordinator()
+
+    def start_coordinator(self, listen=None):
+        """By default at the address of the one before, which must have ended."""
+        options = ("--state", self.state, "--listen", listen or self.address, "--metrics", ANY_PORT)
+        self.coordinator = self.start("coordinator", *options, env=self.host("main"))
         self.address = self.coordinator.announced(r"listening on (\S+)")
         self.coordinator.wait_until(self.credentials.exists, "the credentials")
 
@@ -33,10 +38,13 @@ class Service:
     def submit_command(self, experiment, out, credentials=None):
         return "submit", experiment, *self.access(credentials), "--wait", "--out", self.folder / out
 
-    def add_workers(self, count, env=None, **options):
+    def start_worker(self, env=None, **options):
+        host = self.host(len(self.workers)) | (env or {})
+        self.workers.append(self.start(*self.worker_command(**options), env=host))
+
+    def add_workers(self, count, **options):
         for _ in range(count):
-            host = self.host(len(self.workers)) | (env or {})
-            self.workers.append(self.start(*self.worker_command(**options), env=host))
+            self.start_worker(**options)
         self.wait_for_workers(sum(worker.popen.poll() is None for worker in self.workers))
 
     def wait_for_workers(self, count):
@@ -47,3 +55,38 @@ class Service:
     def submit(self, experiment, out, *args, **options):
         done = fedflock(*self.submit_command(experiment, out), *args, **options)
         return Run(self.folder / out, done.stderr)
+
+    def folder_of(self, run):
+        """Where the coordinator keeps a run's files."""
+        return self.state / "runs" / str(run)
+
+    def ask(self, *args, **options):
+        """Runs a command against this coordinator."""
+        return fedflock(*args, *self.access(), **options)
+
+    def enqueue(self, experiment, *args):
+        """Submits without waiting, and returns the run's number."""
+        return int(self.ask("submit", experiment, *args).stdout)
+
+    def status(self, *run):
+        return parse_json(self.ask("status", *run, "--json").stdout)
+
+    def wait_for_status(self, run, condition, what):
+        """The run's first status that meets the condition."""
+
+        def check():
+            status = self.status(run)
+            return condition(status) and status
+
+        return self.coordinator.wait_until(check, f"{what} of run {run}")
+
+    def wait_for_round(self, run, number=1):
+        return self.wait_for_status(run, lambda status: status["round"] >= number, "a round")
+
+    def fetch(self, run, out):
+        return Run(self.folder / out, self.ask("fetch", run, "--out", self.folder / out).stderr)
+
+    def result(self, run):
+        """Waits for a run to succeed, and fetches it."""
+        self.ask("watch", run)
+        return self.fetch(run, f"fetched{run}")

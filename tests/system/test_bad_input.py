@@ -7,7 +7,7 @@ import struct
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
-from support import assert_mentions, blobs, error_line, fedflock, run
+from support import assert_mentions, blobs, error_line, fedflock, files_of, run
 from system.processes import ANY_PORT
 
 GOOD = """\
@@ -221,10 +221,11 @@ def test_cuda_without_cuda(experiment):
 
 def test_out_that_holds_a_run(experiment):
     out = run(experiment).out
-    before = {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}
+    before = files_of(out)
     second = run(experiment, "--set", "seed=2", out=out, status=2)
     assert str(out) in error_line(second.stderr)
-    assert {path: path.read_bytes() for path in out.rglob("*") if path.is_file()} == before
+    assert_mentions(error_line(second.stderr), "--resume")
+    assert files_of(out) == before
 
 
 def test_metrics_port_in_use_for_run(experiment, busy_address):

@@ -121,12 +121,14 @@ def test_two_nccl_ranks_agree_with_one_and_survive_a_death(service, experiment, 
     expected = run(experiment, device="cuda:0").model
     add_nccl_rank(service)
     add_nccl_rank(service)
-    submit = start(*service.submit_command(experiment, "doomed"), *ENDLESS)
-    submit.wait_for_round(service.folder / "doomed")
-    service.workers[1].popen.send_signal(signal.SIGKILL)
-    assert submit.wait() == 1
-    service.workers[1].wait()
+    submit = start(*service.submit_command(experiment, "endless"), *ENDLESS)
+    submit.wait_for_round(service.folder / "endless")
     assert "with NCCL" in submit.output
+    service.workers[1].popen.send_signal(signal.SIGKILL)
+    service.workers[1].wait()
+    submit.wait_until(lambda: submit.group_sizes() == [2, 1], "the survivor")
+    service.wait_for_round(1, service.status(1)["round"] + 1)
+    service.ask("cancel", 1)
 
     add_nccl_rank(service)
     result = service.submit(experiment, "out")

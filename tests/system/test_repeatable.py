@@ -17,16 +17,12 @@ def baseline(tmp_path_factory, engine):
     return run(small_experiment(folder), *engine, "--workers", 1, "--threads", 1)
 
 
-def without_time(metrics):
-    return [{key: value for key, value in row.items() if key != "seconds"} for row in metrics]
-
-
 @pytest.mark.parametrize(("workers", "threads"), [(1, 2), (2, 1), (2, 2), (3, 1), (3, 2), (5, 1)])
 def test_workers_and_threads_change_no_byte(experiment, engine, baseline, workers, threads):
     result = run(experiment, *engine, "--workers", workers, "--threads", threads)
     assert [worker["threads"] for worker in result.summary["workers"]] == [threads] * workers
     assert result.model_bytes == baseline.model_bytes
-    assert without_time(result.metrics) == without_time(baseline.metrics)
+    assert result.untimed_metrics == baseline.untimed_metrics
 
 
 def test_more_workers_than_clients_change_no_byte(tmp_path):

@@ -5,7 +5,7 @@ import os
 import stat
 
 from support import assert_mentions, error_line, fedflock, run, small_experiment
-from system.processes import ANY_PORT
+from system.processes import ANY_PORT, ENDLESS
 
 
 def test_credentials_are_private_and_name_the_address(service):
@@ -42,6 +42,7 @@ def test_submit_writes_what_run_writes(service, experiment):
         assert [row["train_loss"] for row in remote.metrics] == [
             row["train_loss"] for row in local.metrics
         ]
+        assert remote.checkpoints == local.checkpoints == [0, 4]
         assert remote.summary["engine"] == engine
         assert len(remote.summary["workers"]) == 2
 
@@ -70,14 +71,17 @@ def test_worker_metrics_move_with_its_work(service, experiment):
     assert any(name.startswith("fedflock_") for name in risen), risen
 
 
-def test_killed_worker_fails_its_run_but_not_the_service(service, experiment, start, tmp_path):
+def test_killed_worker_ends_neither_its_run_nor_the_service(service, experiment, start):
     service.add_workers(2)
-    endless = small_experiment(tmp_path / "endless", rounds=10_000_000)
-    submit = start(*service.submit_command(endless, "failed"))
-    submit.wait_until(lambda: service.coordinator.scrape()["fedflock_rounds_total"], "a round")
+    submit = start(*service.submit_command(experiment, "endless"), *ENDLESS)
+    out = service.folder / "endless"
+    submit.wait_for_round(out)
     service.workers[0].kill()
-    assert submit.wait() == 1, submit.output
-    assert_mentions(error_line(submit.output), "worker")
+    submit.announced(r"warning: .*(worker \d).*going on from round 1")
+    submit.wait_until(lambda: submit.group_sizes() == [2, 1], "the survivor")
+    submit.wait_for_round(out, service.status(1)["round"] + 1)
+    assert service.coordinator.scrape()["fedflock_recoveries_total"] == 1
+    service.ask("cancel", 1)
 
     expected = run(experiment).model_bytes
     service.wait_for_workers(1)
