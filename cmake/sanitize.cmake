@@ -4,5 +4,5 @@ if(FEDFLOCK_SANITIZE)
   add_compile_options(-fsanitize=${FEDFLOCK_SANITIZE})
   add_link_options(-fsanitize=${FEDFLOCK_SANITIZE})
   # The libraries come ready built, and their headers would change layouts under a sanitizer.
-  add_compile_options(-U__SANITIZE_ADDRESS__ -U__SANITIZE_THREAD__)
+  add_compile_options(-U__SANITIZE_ADDRESS__ -U__SANITIZE_THREAD__ -U__has_feature -w)
 endif()

@@ -47,18 +47,20 @@ class Attempt {
     RETURN_IF_ERROR(Start());
     if (run_.submission.options().dry_run()) return true;
     const int64_t last = run_.experiment().rounds();
+    const int64_t every = run_.experiment().checkpoint().every();
     bool stopping = false;
     for (int64_t round = sent_ + 1; round <= last; ++round) {
       const absl::Time assigning = absl::Now();
       stopping = stopping || handle_.suspended() || regroup();
       while (!stopping && sent_ < std::min(round - 1 + window_, last)) {
         rounds_->Send(++sent_);
-        if (sent_ == last || CheckpointIsDue()) AskForState();
+        if (sent_ == last || (every > 0 && sent_ % every == 0)) AskForState();
       }
       if (stopping) AskForState();
       // All that was sent is committed, so the state that was just asked for is next.
       if (round > sent_) break;
       RETURN_IF_ERROR(Prefixed(absl::StrCat("round ", round), Commit(round, assigning)));
+      if (CheckpointIsDue()) AskForState();
       RETURN_IF_ERROR(TakeStateIfNext());
     }
     RETURN_IF_ERROR(TakeStateIfNext());
@@ -133,9 +135,9 @@ class Attempt {
     return absl::OkStatus();
   }
 
+  // By the clock.
   bool CheckpointIsDue() const {
-    const pb::Checkpoints& options = run_.experiment().checkpoint();
-    if (options.has_every()) return options.every() > 0 && sent_ % options.every() == 0;
+    if (run_.experiment().checkpoint().has_every()) return false;
     const absl::Duration since = absl::Now() - last_save_;
     return asked_.empty() && since >= kTimePerCost * save_time_ &&
            (since >= kCheckpointInterval || round_time_ >= kSuspendPatience / 2);

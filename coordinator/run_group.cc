@@ -56,6 +56,7 @@ absl::StatusOr<pb::Report> RunGroup::Receive(size_t rank, absl::FunctionRef<bool
   }
   pb::Report report = std::move(received_[rank].front());
   received_[rank].pop_front();
+  ++reports_taken_;
   return report;
 }
 

@@ -23,6 +23,8 @@ class RunGroup {
 
   const WorkerGroup& workers() const { return workers_; }
   size_t size() const { return workers_.size(); }
+  // Whether every rank has answered its first command.
+  bool has_started() const { return reports_taken_ >= size(); }
 
   void Send(size_t rank, pb::Command command);
   void SendToAll(const pb::Command& command);
@@ -39,6 +41,7 @@ class RunGroup {
   const WorkerGroup workers_;
   const std::shared_ptr<WorkerLink::Inbox> inbox_;
   std::vector<std::deque<pb::Report>> received_;
+  size_t reports_taken_ = 0;
   absl::Status failure_;
   // When the failure is returned.
   absl::Time deadline_ = absl::InfiniteFuture();

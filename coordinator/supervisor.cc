@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/match.h"
 #include "absl/time/clock.h"
 #include "coordinator/plan.h"
 #include "coordinator/run_driver.h"
@@ -9,7 +10,10 @@
 namespace fedflock {
 namespace {
 
-constexpr int kMaxLosses = 3;
+// Losses with no new round between them: at the place that the run has reached, and anywhere. Work
+// that kills does so at that place, while a host that goes down takes its workers one by one.
+constexpr int kMaxLossesInPlace = 3;
+constexpr int kMaxLosses = 20;
 // The reports of this many rounds may be lost with a worker.
 constexpr int64_t kRoundsInDoubt = 4;
 
@@ -40,7 +44,7 @@ class Supervisor {
       const absl::StatusOr<bool> over = Attempt(progress);
       if (over.ok() && *over) return absl::OkStatus();
       if (folder_.rounds_written() > written) {
-        losses_ = 0;
+        losses_ = losses_in_place_ = 0;
         stuck_since_ = absl::InfiniteFuture();
       }
       if (!over.ok()) RETURN_IF_ERROR(Recover(over.status(), progress.round()));
@@ -50,13 +54,19 @@ class Supervisor {
  private:
   absl::StatusOr<bool> Attempt(pb::Checkpoint& progress) {
     RunGroup group(workers_);
-    return DriveAttempt({plan_.submission, plan_.model, plan_.store, group, progress}, folder_,
-                        handle_, host_.metrics,
-                        [&] { return host_.pool.HasMoreFor(workers_, limit_); });
+    const RunContext run{plan_.submission, plan_.model, plan_.store, group, progress};
+    absl::StatusOr<bool> over =
+        DriveAttempt(run, folder_, handle_, host_.metrics, [&] { return CanGrow(); });
+    started_ = group.has_started();
+    ever_started_ |= started_;
+    return over;
   }
 
+  bool CanGrow() const { return host_.pool.HasMoreFor(workers_, limit_); }
+  bool Stopping() const { return handle_.cancelled() || handle_.suspended(); }
+
   absl::Status WaitForWorkers() {
-    for (bool told = false; !handle_.cancelled() && !handle_.suspended();) {
+    for (bool told = false; !Stopping();) {
       host_.pool.Refill(workers_, limit_, kStopPoll);
       on_workers_(workers_.size() == limit_);
       if (!workers_.empty()) return absl::OkStatus();
@@ -71,27 +81,45 @@ class Supervisor {
 
   // Returns what ends the run, if anything does. The attempt had committed `round`.
   absl::Status Recover(const absl::Status& failure, int64_t round) {
-    if (!absl::IsUnavailable(failure)) return failure;
+    if (!absl::IsUnavailable(failure)) return started_ ? failure : RecoverStart(failure);
     // A frozen worker's peers may give it up a moment before the coordinator does.
     const absl::Time patience = absl::Now() + kPeerRetry;
     while (!AnyLost() && absl::Now() < patience && !handle_.cancelled()) absl::SleepFor(kStopPoll);
     if (!AnyLost()) {
       stuck_since_ = std::min(stuck_since_, absl::Now());
       if (absl::Now() > stuck_since_ + kPeerPatience) return failure;
-      handle_.Wait(
-          absl::StrCat("waiting for the workers to reach each other: ", failure.message()));
+      handle_.Wait(absl::StrCat(kWaitingForPeers, ": ", failure.message()));
       return absl::OkStatus();
     }
-    // Work that kills does so at one place, and a loss well before it has some other cause.
-    if (round + kRoundsInDoubt < std::exchange(loss_round_, round)) losses_ = 0;
-    if (++losses_ == kMaxLosses) {
-      return absl::UnavailableError(
-          absl::StrCat("the same work has ended ", kMaxLosses,
-                       " workers in a row; the last: ", failure.message()));
+    const bool in_place =
+        started_ ? round + kRoundsInDoubt >= folder_.rounds_written() : !ever_started_;
+    losses_in_place_ += in_place ? 1 : 0;
+    if (++losses_ == kMaxLosses || losses_in_place_ == kMaxLossesInPlace) {
+      return absl::UnavailableError(absl::StrCat(
+          "the same work has ended ", losses_ == kMaxLosses ? losses_ : losses_in_place_,
+          " workers in a row; the last: ", failure.message()));
     }
     host_.metrics.RecordRecovery();
     handle_.Tell(absl::StrCat("warning: ", failure.message(), "; going on from round ",
                               folder_.checkpoints().latest().round() + 1));
+    return absl::OkStatus();
+  }
+
+  // For a failure to start in which no worker was lost.
+  absl::Status RecoverStart(const absl::Status& failure) {
+    Checkpoints& checkpoints = folder_.checkpoints();
+    const int64_t round = checkpoints.latest().round();
+    if (round > 0 && (absl::IsDataLoss(failure) || absl::IsNotFound(failure))) {
+      ASSIGN_OR_RETURN(const std::vector<std::string> warnings, checkpoints.Load());
+      for (const std::string& warning : warnings) handle_.Tell(warning);
+      return checkpoints.latest().round() < round ? absl::OkStatus() : failure;
+    }
+    // A run that has fitted on its workers before may not fit on those that are back so far.
+    const bool too_large = absl::StrContains(failure.message(), "out of memory");
+    if (!too_large || workers_.size() == limit_ || (!ever_started_ && round == 0 && !CanGrow()))
+      return failure;
+    handle_.Wait(absl::StrCat("waiting for more workers: ", failure.message()));
+    while (!CanGrow() && !AnyLost() && !Stopping()) absl::SleepFor(kStopPoll);
     return absl::OkStatus();
   }
 
@@ -102,9 +130,12 @@ class Supervisor {
   const std::function<void(bool)>& on_workers_;
   const size_t limit_;
   WorkerGroup workers_;
+  // Whether the workers accepted the last attempt, and any.
+  bool started_ = false;
+  bool ever_started_ = false;
   // Since the run last got further than ever.
   int losses_ = 0;
-  int64_t loss_round_ = 0;
+  int losses_in_place_ = 0;
   absl::Time stuck_since_ = absl::InfiniteFuture();
 };
 

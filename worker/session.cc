@@ -140,6 +140,9 @@ class Session {
     });
     if (!status.ok()) ExitWith(status);
     left.Notify();
+    // It reads the whole cache, which a sweep of short runs should not wait for each time.
+    if (absl::Now() - last_trim_ < absl::Minutes(1)) return;
+    last_trim_ = absl::Now();
     if (const absl::StatusOr<int64_t> limit = CacheLimit(); limit.ok())
       client_.blobs().Trim(*limit);
   }
@@ -148,7 +151,7 @@ class Session {
     const pb::Command& command = order.command;
     if (command.has_start()) {
       for (const std::string& hash : BlobsOf(command.start().submission()))
-        RETURN_IF_ERROR(client_.Download(hash));
+        RETURN_IF_ERROR(Download(hash, order.control->cancelled));
       ASSIGN_OR_RETURN(
           run_, ActiveRun::Start(command.start(), client_.blobs(), order.control, device_, pool_));
       if (!command.start().state_pieces().empty()) RETURN_IF_ERROR(Restore(command.start()));
@@ -161,13 +164,20 @@ class Session {
     } else if (command.has_export_model()) {
       ASSIGN_OR_RETURN(*report.mutable_exported(), run_->Export(client_.blobs()));
       for (const std::string& hash : BlobsOf(report.exported()))
-        RETURN_IF_ERROR(client_.Upload(hash));
+        RETURN_IF_ERROR(client_.Upload(hash, order.control->cancelled));
     } else {
       RETURN_IF_ERROR(run_->RunRound(command, report));
     }
     report.set_clients_in_flight(run_->clients_in_flight());
     metrics_.RecordRound(report);
     return absl::OkStatus();
+  }
+
+  // A worker that cannot write its cache would fail every run that takes it, so it leaves.
+  absl::Status Download(const std::string& hash, const std::atomic<bool>& cancelled) const {
+    absl::Status status = client_.Download(hash, cancelled);
+    if (absl::IsFailedPrecondition(status)) ExitWith(status);
+    return status;
   }
 
   absl::Status Restore(const pb::Command::Start& start) {
@@ -203,6 +213,7 @@ class Session {
   const std::unique_ptr<grpc::ClientContext> call_;
   const std::unique_ptr<grpc::ClientReaderWriter<pb::Report, pb::Command>> stream_;
   Mailbox<Order> orders_;
+  absl::Time last_trim_ = absl::Now();
   std::unique_ptr<ActiveRun> run_;
 };
 

@@ -103,14 +103,17 @@ absl::StatusOr<bool> CoordinatorClient::Has(const std::string& hash, absl::Durat
   return presence.present();
 }
 
-absl::Status CoordinatorClient::Upload(const std::string& hash) const {
+absl::Status CoordinatorClient::Upload(const std::string& hash,
+                                       const std::atomic<bool>& stop) const {
   ASSIGN_OR_RETURN(const bool present, Has(hash, kCallTimeout));
   if (present) return absl::OkStatus();
   ASSIGN_OR_RETURN(const MappedFile file, blobs_.Map(hash));
   const auto call = NewCall(token_, kTransferTimeout);
   pb::BlobRef stored;
   const auto stream = stub_->PutBlob(call.get(), &stored);
-  WriteBlobChunks(file.bytes(), [&](const pb::BlobChunk& chunk) { return stream->Write(chunk); });
+  WriteBlobChunks(file.bytes(),
+                  [&](const pb::BlobChunk& chunk) { return !stop && stream->Write(chunk); });
+  if (stop) call->TryCancel();
   stream->WritesDone();
   RETURN_IF_ERROR(FromGrpc(stream->Finish()));
   if (stored.hash() == hash) return absl::OkStatus();
@@ -118,7 +121,8 @@ absl::Status CoordinatorClient::Upload(const std::string& hash) const {
       absl::StrCat("blob ", hash, " in ", blobs_.root().string(), " is damaged; delete it"));
 }
 
-absl::Status CoordinatorClient::Download(const std::string& hash) const {
+absl::Status CoordinatorClient::Download(const std::string& hash,
+                                         const std::atomic<bool>& stop) const {
   if (blobs_.Contains(hash)) return absl::OkStatus();
   const auto call = NewCall(token_, kTransferTimeout);
   pb::BlobRef ref;
@@ -126,7 +130,8 @@ absl::Status CoordinatorClient::Download(const std::string& hash) const {
   const auto stream = stub_->GetBlob(call.get(), ref);
   ASSIGN_OR_RETURN(
       BlobStore::Writer writer,
-      ReadBlobChunks([&](pb::BlobChunk* chunk) { return stream->Read(chunk); }, blobs_));
+      ReadBlobChunks([&](pb::BlobChunk* chunk) { return !stop && stream->Read(chunk); }, blobs_));
+  if (stop) return absl::CancelledError("the download was cancelled");
   RETURN_IF_ERROR(FromGrpc(stream->Finish()));
   ASSIGN_OR_RETURN(const std::string stored, writer.Commit());
   if (stored == hash) return absl::OkStatus();

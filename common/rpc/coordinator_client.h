@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <string>
 #include <vector>
@@ -22,9 +23,9 @@ class CoordinatorClient {
   // The same again, after the coordinator was lost.
   absl::Status WaitForCoordinator(absl::Duration timeout) const;
 
-  // Each does nothing where the other side has the blob already.
-  absl::Status Upload(const std::string& hash) const;
-  absl::Status Download(const std::string& hash) const;
+  // Each does nothing where the other side has the blob already, and gives up once `stop` holds.
+  absl::Status Upload(const std::string& hash, const std::atomic<bool>& stop = false) const;
+  absl::Status Download(const std::string& hash, const std::atomic<bool>& stop) const;
   // A piece of a run's checkpoint, which is not kept.
   absl::StatusOr<std::string> ReadPiece(int64_t run, const std::string& hash) const;
 

@@ -14,11 +14,12 @@ namespace {
 
 // Prepares the experiment while a local cluster starts, and hands both to `use`.
 absl::Status WithLocalCluster(
-    const Flags& flags, const pb::RunOptions& options,
+    const Flags& flags, pb::RunOptions options,
     absl::FunctionRef<absl::Status(const PlannedRun&, CoordinatorServer&, const ServiceClient&)>
         use) {
   ASSIGN_OR_RETURN(const BlobStore blobs, BlobStore::OpenCache());
   ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(flags.cluster, blobs));
+  options.set_max_workers(cluster->workers());
   ASSIGN_OR_RETURN(const PlannedRun run, PrepareRun(flags.experiment, options, blobs));
   ASSIGN_OR_RETURN(const auto client,
                    ServiceClient::Connect(cluster->server().credentials(), blobs));
@@ -38,9 +39,10 @@ absl::Status RunCommand(const Flags& flags) {
     if (options.out.empty()) {
       ASSIGN_OR_RETURN(options.out, NewRunFolder(flags.experiment.file.stem().string()));
     }
-    ASSIGN_OR_RETURN(const pb::RunStatus added,
-                     server.queue().Add(run.submission, RunPlace{options.out, flags.resume}));
-    return Follow(client, added.run(), options);
+    const auto add = [&] {
+      return server.queue().Add(run.submission, RunPlace{options.out, flags.resume});
+    };
+    return Follow(client, add, options);
   };
   return WithLocalCluster(flags, flags.run, use);
 }

@@ -15,8 +15,9 @@ namespace {
 
 class Follower {
  public:
-  Follower(const ServiceClient& client, int64_t run, const FollowOptions& options)
-      : client_(client), run_(run), options_(options) {}
+  Follower(const ServiceClient& client, int64_t run, const FollowOptions& options,
+           std::optional<TraceFile> trace)
+      : client_(client), run_(run), options_(options), trace_(std::move(trace)) {}
 
   absl::Status Handle(const pb::RunEvent& event) {
     if (event.has_round()) {
@@ -26,9 +27,7 @@ class Follower {
       if (trace_) RETURN_IF_ERROR(trace_->AddRound(event.round()));
       if (options_.copies) RETURN_IF_ERROR(CopyRow(event.round()));
     }
-    if (event.has_started() && !options_.profile.empty() && !trace_) {
-      ASSIGN_OR_RETURN(trace_, TraceFile::Create(options_.profile, event.started()));
-    }
+    if (event.has_started() && trace_) trace_->Start(event.started());
     if (event.has_ended()) RETURN_IF_ERROR(Collect(event.ended()));
     if (options_.json) {
       std::cout << EventAsJson(event) << std::flush;
@@ -80,8 +79,18 @@ class Follower {
 
 }  // namespace
 
-absl::Status Follow(const ServiceClient& client, int64_t run, const FollowOptions& options) {
-  Follower follower(client, run, options);
+absl::Status Follow(const ServiceClient& client,
+                    absl::FunctionRef<absl::StatusOr<pb::RunStatus>()> find_run,
+                    const FollowOptions& options) {
+  std::optional<TraceFile> trace;
+  if (!options.profile.empty()) {
+    // The trace may lie in the run's folder.
+    RETURN_IF_ERROR(Prefixed("--out", MakeFolder(options.out)));
+    ASSIGN_OR_RETURN(trace, TraceFile::Create(options.profile));
+  }
+  ASSIGN_OR_RETURN(const pb::RunStatus found, find_run());
+  const int64_t run = found.run();
+  Follower follower(client, run, options, std::move(trace));
   ASSIGN_OR_RETURN(const pb::RunStatus ended, client.Watch(run, [&](const pb::RunEvent& event) {
     return follower.Handle(event);
   }));

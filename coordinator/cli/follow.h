@@ -20,8 +20,11 @@ struct FollowOptions {
   bool json = false;
 };
 
-// Shows a run until it ends, and returns how it did.
-absl::Status Follow(const ServiceClient& client, int64_t run, const FollowOptions& options);
+// Shows a run until it ends, and returns how it did. `find_run` may start the run: it is called
+// once the options are known to be good.
+absl::Status Follow(const ServiceClient& client,
+                    absl::FunctionRef<absl::StatusOr<pb::RunStatus>()> find_run,
+                    const FollowOptions& options);
 
 // Makes a folder under runs/, named for `name` and the time.
 absl::StatusOr<fs::path> NewRunFolder(std::string_view name);

@@ -36,6 +36,7 @@ class LocalCluster {
   absl::Status Explain(const absl::Status& outcome);
 
   CoordinatorServer& server() { return *server_; }
+  int workers() const { return static_cast<int>(workers_); }
 
  private:
   // The workers end first, or they would report the coordinator's loss.

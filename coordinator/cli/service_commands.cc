@@ -41,13 +41,16 @@ absl::Status SubmitCommand(const Flags& flags) {
   // Now, and not after hours in the queue.
   ASSIGN_OR_RETURN(const fs::path out, ClaimOut(flags, stem));
   ASSIGN_OR_RETURN(const FolderLock lock, Prefixed("--out", FolderLock::Take(out, "another run")));
-  ASSIGN_OR_RETURN(const pb::RunStatus added, client.Submit(run.submission));
-  std::cerr << absl::StrCat("submitted as run ", added.run(), "\n");
-  SetInterruptCleanup([id = added.run()] {
-    return absl::StrCat("run ", id,
-                        " goes on; `fedflock watch`, `cancel` and `fetch` take its number\n");
-  });
-  return Follow(client, added.run(),
+  const auto submit = [&]() -> absl::StatusOr<pb::RunStatus> {
+    ASSIGN_OR_RETURN(pb::RunStatus added, client.Submit(run.submission));
+    SetInterruptCleanup([id = added.run()] {
+      return absl::StrCat("run ", id,
+                          " goes on; `fedflock watch`, `cancel` and `fetch` take its number\n");
+    });
+    std::cerr << absl::StrCat("submitted as run ", added.run(), "\n");
+    return added;
+  };
+  return Follow(client, submit,
                 {.out = out, .copies = true, .profile = flags.profile, .json = flags.json});
 }
 
@@ -64,7 +67,9 @@ absl::Status StatusCommand(const Flags& flags) {
 
 absl::Status WatchCommand(const Flags& flags) {
   ASSIGN_OR_RETURN(const ServiceClient client, Connect(flags));
-  return Follow(client, flags.run_number, {.json = flags.json});
+  pb::RunStatus run;
+  run.set_run(flags.run_number);
+  return Follow(client, [&] { return run; }, {.json = flags.json});
 }
 
 absl::Status CancelCommand(const Flags& flags) {

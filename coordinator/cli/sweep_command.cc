@@ -75,11 +75,9 @@ class Sweeper {
     }
     std::map<fs::path, absl::Status> failures;
     for (size_t i = 0; i < tasks.size(); ++i) {
-      ASSIGN_OR_RETURN(const pb::RunStatus ended, AwaitEnd(tasks[i]));
+      ASSIGN_OR_RETURN(const pb::RunStatus ended, Complete(tasks[i]));
       const absl::Status outcome =
           cluster_ == nullptr ? OutcomeOf(ended) : cluster_->Explain(OutcomeOf(ended));
-      if (outcome.ok() && cluster_ == nullptr)
-        RETURN_IF_ERROR(client_.Fetch(ended.run(), out_ / tasks[i].folder).status());
       std::string result = absl::StrCat("failed: ", OneLine(outcome.message()));
       if (outcome.ok()) {
         ASSIGN_OR_RETURN(const Json last, FinalRowIn(out_ / tasks[i].folder));
@@ -102,6 +100,20 @@ class Sweeper {
                                task.submission, RunPlace{out_ / task.folder, /*resume=*/true}));
     task.run = added.run();
     return absl::OkStatus();
+  }
+
+  // Waits for the run's end, and has its results in its folder if it is done.
+  absl::StatusOr<pb::RunStatus> Complete(Task& task) const {
+    for (int tries = 0; tries < 2; ++tries) {
+      if (tries > 0) RETURN_IF_ERROR(Enqueue(task));
+      ASSIGN_OR_RETURN(pb::RunStatus ended, AwaitEnd(task));
+      if (cluster_ != nullptr || !OutcomeOf(ended).ok()) return ended;
+      // The folder of a run from an earlier sweep may have been removed.
+      ASSIGN_OR_RETURN(const std::vector<std::string> names,
+                       client_.Fetch(task.run, out_ / task.folder));
+      if (std::ranges::count(names, kSummaryFile) > 0) return ended;
+    }
+    return absl::NotFoundError(absl::StrCat("the coordinator has no results of run ", task.run));
   }
 
   absl::StatusOr<pb::RunStatus> AwaitEnd(const Task& task) const {

@@ -14,20 +14,22 @@ nlohmann::json ProcessName(int process, const std::string& name) {
 
 }  // namespace
 
-absl::StatusOr<TraceFile> TraceFile::Create(const fs::path& path,
-                                            const pb::RunEvent::Started& started) {
+absl::StatusOr<TraceFile> TraceFile::Create(const fs::path& path) {
   TraceFile trace(path);
   if (!trace.out_)
     return BadInput("--profile: cannot write ", path.string(), ": ",
                     std::generic_category().message(errno));
-  trace.origin_nanos_ = started.start_nanos();
   trace.out_ << "[" << ProcessName(1, "coordinator");
-  for (int rank = 0; rank < started.workers_size(); ++rank) {
-    trace.out_ << ",\n"
-               << ProcessName(rank + 2, absl::StrCat("worker ", rank, " on ",
-                                                     started.workers(rank).device()));
-  }
   return trace;
+}
+
+void TraceFile::Start(const pb::RunEvent::Started& started) {
+  if (origin_nanos_ == 0) origin_nanos_ = started.start_nanos();
+  for (int rank = 0; rank < started.workers_size(); ++rank) {
+    out_ << ",\n"
+         << ProcessName(rank + 2,
+                        absl::StrCat("worker ", rank, " on ", started.workers(rank).device()));
+  }
 }
 
 absl::Status TraceFile::AddRound(const pb::RoundMetrics& round) {

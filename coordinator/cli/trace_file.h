@@ -12,9 +12,10 @@ namespace fedflock {
 // format needs no closing bracket, so the trace of an interrupted run opens too.
 class TraceFile {
  public:
-  static absl::StatusOr<TraceFile> Create(const fs::path& path,
-                                          const pb::RunEvent::Started& started);
+  static absl::StatusOr<TraceFile> Create(const fs::path& path);
 
+  // Names the workers, each time that they change.
+  void Start(const pb::RunEvent::Started& started);
   absl::Status AddRound(const pb::RoundMetrics& round);
   absl::Status Finish();
 

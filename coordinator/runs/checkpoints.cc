@@ -67,6 +67,7 @@ std::vector<fs::path> Checkpoints::Manifests(const fs::path& folder) {
 absl::StatusOr<std::vector<std::string>> Checkpoints::Load() {
   std::vector<std::string> warnings;
   absl::Status damage;
+  latest_file_ = earlier_file_ = fs::path();
   for (const fs::path& manifest : Manifests(folder_)) {
     if (!empty()) {
       // It is only kept, so its pieces need no checking.

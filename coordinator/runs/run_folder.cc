@@ -1,5 +1,8 @@
 #include "coordinator/runs/run_folder.h"
 
+#include <array>
+#include <cstdio>
+
 #include "common/activity.h"
 #include "common/build_info.h"
 #include "common/experiment/schema.h"
@@ -10,6 +13,23 @@
 
 namespace fedflock {
 namespace {
+
+// While a finished run goes on for more rounds, its results are kept under other names, so that
+// they are neither lost nor taken for the new ones. The summary goes first.
+constexpr std::array kResultFiles{kSummaryFile, kModelFile, kNodesFile};
+
+fs::path SetAsideName(const fs::path& folder, std::string_view name) {
+  return folder / absl::StrCat("earlier-", name);
+}
+
+absl::Status SetResultsAside(const fs::path& folder) {
+  for (const std::string_view name : kResultFiles) {
+    if (std::rename((folder / name).c_str(), SetAsideName(folder, name).c_str()) != 0 &&
+        errno != ENOENT)
+      return CannotWrite(folder / name);
+  }
+  return absl::OkStatus();
+}
 
 Json WorkerSummary(const pb::WorkerInfo& info, const pb::WorkerTotals& totals) {
   Json worker{{"device", info.device()},
@@ -81,6 +101,8 @@ absl::Status RunFolder::Begin() {
                    MetricsFile::Open(folder / kMetricsFile, checkpoints_.latest().round()));
   RETURN_IF_ERROR(
       WriteFileAtomically(folder / kExperimentFile, ToYaml(run_.submission.experiment())));
+  if (checkpoints_.latest().round() < run_.submission.experiment().rounds())
+    RETURN_IF_ERROR(SetResultsAside(folder));
   metrics_ = std::make_unique<MetricsFile>(std::move(metrics));
   return absl::OkStatus();
 }
@@ -135,6 +157,9 @@ absl::Status RunFolder::Finish(const pb::RunEvent::Started& started, const pb::R
     summary["graph"] = {{"edges", started.engine().graph_edges()},
                         {"parts", started.engine().graph_parts()}};
   RETURN_IF_ERROR(WriteFileAtomically(place_.folder / kSummaryFile, summary.dump(2) + "\n"));
+  std::error_code ignored;
+  for (const std::string_view name : kResultFiles)
+    fs::remove(SetAsideName(place_.folder, name), ignored);
   return SyncToDisk(place_.folder);
 }
 
@@ -152,8 +177,7 @@ absl::StatusOr<std::vector<std::pair<std::string, MappedFile>>> MapRunFiles(cons
     return files;
   }
   // Each is mapped before those that it relies on, which were written before it.
-  for (const std::string_view name : {kSummaryFile, kModelFile, kNodesFile})
-    RETURN_IF_ERROR(add(folder / name));
+  for (const std::string_view name : kResultFiles) RETURN_IF_ERROR(add(folder / name));
   for (const fs::path& manifest : Checkpoints::Manifests(folder / kCheckpointFolder))
     RETURN_IF_ERROR(add(manifest));
   std::error_code ignored;

@@ -35,9 +35,12 @@ void RunHandle::Emit(const pb::RunEvent& event) {
     status_.set_state(pb::RunStatus::running);
     status_.set_round(std::max(status_.round(), event.started().rounds_done()));
     status_.set_workers(event.started().workers_size());
+    if (!status_.detail().starts_with(kWaitingForPeers)) status_.clear_detail();
+  }
+  if (event.has_round()) {
+    status_.set_round(event.round().round());
     status_.clear_detail();
   }
-  if (event.has_round()) status_.set_round(event.round().round());
   if (event.has_ended()) status_ = event.ended();
   if (unclaimed_ != nullptr && unclaimed_->size() >= kMaxUnclaimed) unclaimed_ = nullptr;
   std::erase_if(feeds_, [&](const std::weak_ptr<Feed>& weak) {

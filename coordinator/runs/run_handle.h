@@ -14,6 +14,9 @@
 
 namespace fedflock {
 
+// Workers can start and still not reach each other, so this reason stands until a round is done.
+inline constexpr std::string_view kWaitingForPeers = "waiting for the workers to reach each other";
+
 inline bool HasEnded(const pb::RunStatus& status) { return status.state() >= pb::RunStatus::done; }
 // `status` once the run has ended with `outcome`, and the reverse.
 pb::RunStatus Ended(pb::RunStatus status, const absl::Status& outcome);

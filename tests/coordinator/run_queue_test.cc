@@ -29,7 +29,9 @@ class FakeWorker {
         fatal_round_(fatal_round),
         link_(std::make_shared<WorkerLink>(
             Info(), "", [this](const pb::Command& command) { commands_.Push(command); })),
-        thread_([this] { Work(); }) {}
+        thread_([this] { Work(); }) {
+    host_.pool.Add(link_);
+  }
   FakeWorker(const FakeWorker&) = delete;
   FakeWorker& operator=(const FakeWorker&) = delete;
   ~FakeWorker() { commands_.Close(absl::CancelledError()); }
@@ -43,7 +45,6 @@ class FakeWorker {
   }
 
   void Work() {
-    host_.pool.Add(link_);
     for (auto command = commands_.Pop(kDeadline); command.ok();
          command = commands_.Pop(kDeadline)) {
       if (command->round().round() == fatal_round_) break;
@@ -56,8 +57,9 @@ class FakeWorker {
     pb::Report report;
     report.set_attempt(command.attempt());
     if (command.has_start()) {
-      Restore(command.start());
       report.mutable_ready();
+      if (!Restore(command.start()))
+        report.mutable_failure()->set_code(static_cast<int>(absl::StatusCode::kNotFound));
     } else if (command.has_round()) {
       sum_ += command.round().round();
       report.mutable_round()->mutable_losses()->Resize(command.round().clients_size(), 1);
@@ -73,15 +75,16 @@ class FakeWorker {
     link_->Deliver(report);
   }
 
-  void Restore(const pb::Command::Start& start) {
+  bool Restore(const pb::Command::Start& start) {
     rank_ = start.rank();
     sum_ = 0;
     for (const std::string& hash : start.state_pieces()) {
       const auto piece =
           MappedFile::Open(state_ / "runs" / absl::StrCat(start.run()) / "checkpoint/blobs" / hash);
-      // An attempt that has ended may name a piece that is gone.
-      if (piece.ok()) sum_ = std::stoll(std::string(piece->bytes()));
+      if (!piece.ok()) return false;
+      sum_ = std::stoll(std::string(piece->bytes()));
     }
+    return true;
   }
 
   const RunHost host_;
@@ -192,6 +195,24 @@ TEST_F(RunQueueTest, WorkThatKillsThreeWorkersFailsOnlyItsRun) {
   ExpectEachRoundOnce(Submit(50), 50);
   Restart();
   EXPECT_EQ(StatusOf(poison).state(), pb::RunStatus::failed);
+}
+
+TEST_F(RunQueueTest, WorkersThatGoOneByOneDuringTheReplayAreNotBlamedOnTheWork) {
+  const int64_t run = Submit(100, 1);
+  for (const int64_t fatal_round : {45, 27, 28, 27, -1}) AddWorker(fatal_round);
+  ExpectEachRoundOnce(run, 100);
+}
+
+TEST_F(RunQueueTest, GoesBackFurtherWhenTheLatestCheckpointIsDamagedMeanwhile) {
+  const int64_t run = Submit(100, 1);
+  AddWorker(/*fatal_round=*/70);
+  WaitForRound(run, 1);
+  const auto feed = queue_->Find(run).value()->Watch();
+  while (!feed->Pop(kDeadline).value().news().starts_with("waiting")) continue;
+  // That of round 50.
+  ASSERT_TRUE(fs::remove(folder_.path() / "runs/1/checkpoint/blobs" / Sha256Hex("1275")));
+  AddWorker();
+  ExpectEachRoundOnce(run, 100);
 }
 
 TEST_F(RunQueueTest, AWaitingRunSaysWhyAndCanBeCancelled) {
