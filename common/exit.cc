@@ -61,6 +61,8 @@ absl::Status CatchExceptions(absl::FunctionRef<absl::Status()> work) {
 }
 
 void ExitOnInterrupt() {
+  // A write past a limit on file size then fails as one to a full disk does, with a message.
+  std::signal(SIGXFSZ, SIG_IGN);
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGINT);

@@ -51,6 +51,15 @@ def test_a_run_that_loses_its_last_worker_waits(service, heavy, undisturbed):
     assert_same_results(service.result(number), undisturbed)
 
 
+def test_a_worker_that_cannot_write_its_cache_leaves_and_fails_no_run(service, experiment):
+    service.add_workers(2)
+    full = service.workers[0]
+    resource.prlimit(full.popen.pid, resource.RLIMIT_FSIZE, (1000, 1000))
+    assert_same_results(service.submit(experiment, "out"), run(experiment))
+    assert full.wait() == 1
+    assert_mentions(error_line(full.output), "cannot write")
+
+
 def test_work_that_kills_fails_its_run_and_the_service_goes_on(service, experiment, tmp_path):
     service.add_workers(4)
     for worker in service.workers:

@@ -1,6 +1,9 @@
 """A run that is stopped and resumed gives the results of one that never stopped."""
 
+import os
 import shutil
+import signal
+import time
 
 import numpy as np
 import pytest
@@ -18,7 +21,7 @@ from support import (
     small_experiment,
 )
 from system.faults import CLUSTER
-from system.processes import ENDLESS
+from system.processes import ENDLESS, rows_in
 
 ADAM = {"clients_per_round": 7, "server_optimizer": kind("adam", lr=0.01)}
 HALF = ("--set", "rounds=2")
@@ -106,6 +109,30 @@ def test_an_interrupted_run_loses_no_round(tmp_path, start, heavy, undisturbed):
     assert_mentions(result.stderr, f"resuming after round {len(rows)}")
     assert result.metrics[: len(rows)] == rows
     assert_same_results(result, undisturbed)
+
+
+def test_results_are_set_aside_while_a_finished_run_goes_on(experiment, half, start):
+    model = half.model_bytes
+    process = start("run", experiment, "--out", half.out, "--device", "cpu", "--resume", *ENDLESS)
+    process.wait_for_round(half.out, 3)
+    process.press_ctrl_c()
+    assert process.wait() == 130, process.output
+    assert not {"summary.json", "model.safetensors"} & set(os.listdir(half.out))
+    assert (half.out / "earlier-model.safetensors").read_bytes() == model
+
+
+def test_a_long_round_is_saved_at_once(experiment, tmp_path, start):
+    result = Run(tmp_path / "long", "")
+    process = start("run", experiment, "--out", result.out, "--device", "cpu", *ENDLESS)
+    process.wait_for_round(result.out)
+    ((worker, _),) = process.children()
+    os.kill(worker, signal.SIGSTOP)
+    time.sleep(3)
+    stuck = rows_in(result.out)
+    os.kill(worker, signal.SIGCONT)
+    process.wait_until(lambda: result.checkpoints[-1] > 0, "a checkpoint")
+    # The rounds that had been sent ahead come first.
+    assert stuck < result.checkpoints[-1] <= stuck + 4
 
 
 def refusal(experiment, half, *args):

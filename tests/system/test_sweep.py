@@ -216,6 +216,13 @@ def test_on_a_service_a_diverged_run_is_told_from_a_failure(service, experiment)
     assert [row["state"] for row in sweep.table("runs.csv")] == ["failed", "done"]
 
 
+def test_on_a_service_a_run_whose_folder_was_removed_is_played_again(service, experiment):
+    service.add_workers(1)
+    first = Sweep(experiment, "first", seeds=1).run(on=service.access())
+    shutil.rmtree(service.folder_of(1))
+    assert_same_sweeps(Sweep(experiment, "second", seeds=1).run(on=service.access()), first)
+
+
 def test_odd_values_stay_text_and_stay_in_the_folder(experiment, tmp_path):
     names = ["=1+1.npz", "@a.npz", "-a.npz", "+a.npz", 'a,"b".npz', f"../{tmp_path.name}/train.npz"]
     for name in names[:-1]:
