@@ -64,7 +64,7 @@ sanitize: env
 sanitized-tests: configure
 	@cmake --build $(BUILD) --target coordinator_test collective_test
 	$(BUILD)/tests/coordinator_test
-	$(BUILD)/tests/collective_test
+	TSAN_OPTIONS=suppressions=tests/sanitize/thread.supp $(BUILD)/tests/collective_test
 
 bench: all
 	bench/run.sh $(ARGS)

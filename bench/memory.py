@@ -21,7 +21,7 @@ class Memory:
     worker_samples: list[tuple[int, int]] = field(default_factory=list)
 
 
-def _status(pid: int | str) -> dict[str, str]:
+def status_of(pid: int | str) -> dict[str, str]:
     """Empty if the process has gone."""
     with contextlib.suppress(OSError):
         lines = Path(f"/proc/{pid}/status").read_text(errors="replace").splitlines()
@@ -29,13 +29,13 @@ def _status(pid: int | str) -> dict[str, str]:
     return {}
 
 
-def _bytes(value: str) -> int:
+def bytes_of(value: str) -> int:
     return int(value.removesuffix("kB")) * 1024
 
 
-def _children(parent: int) -> list[int]:
+def children_of(parent: int) -> list[int]:
     pids = (int(path.name) for path in Path("/proc").glob("[0-9]*"))
-    return sorted(pid for pid in pids if _status(pid).get("PPid") == str(parent))
+    return sorted(pid for pid in pids if status_of(pid).get("PPid") == str(parent))
 
 
 def watch(run: Run) -> Memory:
@@ -51,14 +51,16 @@ def watch(run: Run) -> Memory:
             offset = file.tell()
         # The search is slow, and every worker exists once a round is done.
         if searching:
-            workers = _children(run.child.pid)
+            workers = children_of(run.child.pid)
         pids = {"coordinator": run.child.pid} | {f"worker {i}": p for i, p in enumerate(workers)}
-        live = {name: s for name, pid in pids.items() if "VmHWM" in (s := _status(pid))}
-        memory.peaks |= {name: _bytes(status["VmHWM"]) for name, status in live.items()}
-        together = sum(_bytes(status["VmRSS"]) for status in live.values())
+        live = {name: s for name, pid in pids.items() if "VmHWM" in (s := status_of(pid))}
+        memory.peaks |= {name: bytes_of(status["VmHWM"]) for name, status in live.items()}
+        together = sum(bytes_of(status["VmRSS"]) for status in live.values())
         memory.peak_together = max(memory.peak_together, together, *memory.peaks.values())
         if workers and len(live) == len(pids):
             del live["coordinator"]
-            memory.worker_samples.append((rounds, sum(_bytes(s["RssAnon"]) for s in live.values())))
+            memory.worker_samples.append(
+                (rounds, sum(bytes_of(s["RssAnon"]) for s in live.values()))
+            )
         time.sleep(POLL_SECONDS)
     return memory

@@ -61,7 +61,7 @@ def _samples(run: product.Run, poll_seconds: float = memory.POLL_SECONDS) -> Ite
         if run.child.poll() is not None:
             return
         time.sleep(poll_seconds)
-    roles = {"coordinator": [run.child.pid], "workers": memory._children(run.child.pid)}
+    roles = {"coordinator": [run.child.pid], "workers": memory.children_of(run.child.pid)}
     rounds = 0
     with run.metrics_file.open("rb") as file, contextlib.suppress(OSError, KeyError):
         while True:
@@ -70,7 +70,7 @@ def _samples(run: product.Run, poll_seconds: float = memory.POLL_SECONDS) -> Ite
                 time.perf_counter(),
                 rounds,
                 {
-                    role: sum(memory._bytes(memory._status(pid)["RssAnon"]) for pid in pids)
+                    role: sum(memory.bytes_of(memory.status_of(pid)["RssAnon"]) for pid in pids)
                     for role, pids in roles.items()
                 },
                 {role: sum(map(_cpu_seconds, pids)) for role, pids in roles.items()},

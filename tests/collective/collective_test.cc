@@ -41,7 +41,7 @@ TEST(PeerCollective, SumsExactlyAtEverySize) {
     threads.reserve(count);
     for (int rank = 0; rank < count; ++rank) {
       threads.emplace_back([&, rank] {
-        for (const int64_t size : {1, 7, 32'768, 250'001}) {
+        for (const int64_t size : {1, 7, 20'000, 32'768, 250'001}) {
           const at::Tensor ramp = at::arange(size, at::kLong).mul_(-(int64_t{1} << 40) - 1);
           const at::Tensor values = ramp.mul(rank + 1);
           ASSERT_EQ(ranks.AllReduce(rank, values), absl::OkStatus());

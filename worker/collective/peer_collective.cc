@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstring>
 
 #include "common/data/safetensors.h"
@@ -6,8 +7,10 @@
 namespace fedflock {
 namespace {
 
-// Up to this many values in all, latency matters more than bytes.
-constexpr int64_t kSmallExchange = 32'768;
+// A message of fewer values than this costs more than its bytes.
+constexpr int64_t kSmallMessage = 8192;
+// Up to this many ranks, a second step costs more than the messages that it saves.
+constexpr int kFewRanks = 4;
 
 class PeerCollective final : public Collective {
  public:
@@ -17,17 +20,19 @@ class PeerCollective final : public Collective {
   int rank() const override { return group_->rank(); }
   int size() const override { return group_->size(); }
 
-  // Each rank owns a slice: it sums the others' copies of it and sends the total back. That moves
-  // as many bytes as a ring does, in two steps. Where one step costs no more, as between two ranks,
+  // Ranks own slices: each sums the others' copies of its own and sends the total back. That moves
+  // as many bytes as a ring does, in two steps. A small sum has few owners, so that its messages do
+  // not grow with the square of the ranks. Where one step costs no more, as between two ranks,
   // every rank sends everything and sums for itself.
   absl::Status AllReduce(const at::Tensor& values) override {
     if (size() == 1) return absl::OkStatus();
     const at::Tensor host = device_.Download(values).Wait();
     const absl::Span<int64_t> all(host.data_ptr<int64_t>(), host.numel());
-    const bool one_step = size() == 2 || host.numel() * size() <= kSmallExchange;
+    const bool one_step = size() == 2 || (size() <= kFewRanks && host.numel() <= kSmallMessage);
+    const int64_t owners = std::clamp<int64_t>(host.numel() / kSmallMessage, 1, size());
     const auto slice_of = [&](int owner) {
-      const size_t begin = all.size() * owner / size();
-      return one_step ? all : all.subspan(begin, all.size() * (owner + 1) / size() - begin);
+      const auto begin = [&](int64_t of) { return all.size() * std::min(of, owners) / owners; };
+      return one_step ? all : all.subspan(begin(owner), begin(owner + 1) - begin(owner));
     };
     const absl::Span<int64_t> own = slice_of(rank());
     RETURN_IF_ERROR(ForEachPeer(

@@ -37,6 +37,7 @@ class Group final : public PeerGroup {
   int size() const override { return static_cast<int>(links_.size()); }
 
   absl::Status Send(int peer, std::string_view bytes) override {
+    if (bytes.empty()) return absl::OkStatus();
     Link& link = links_[peer];
     if (link.stub == nullptr) {
       ASSIGN_OR_RETURN(const Address address, Address::Parse(link.address));
