@@ -45,7 +45,7 @@ RunPlace RunQueue::PlaceOf(int64_t run) const {
   return {state_ / "runs" / absl::StrCat(run), /*resume=*/true};
 }
 
-absl::StatusOr<pb::RunStatus> RunQueue::Add(pb::Submission submission,
+absl::StatusOr<pb::RunStatus> RunQueue::Add(const pb::Submission& submission,
                                             std::optional<RunPlace> place) {
   RETURN_IF_ERROR(CheckName(submission.name()));
   if (!place) {

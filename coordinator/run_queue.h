@@ -27,7 +27,8 @@ class RunQueue {
   ~RunQueue();
 
   // Checks the submission first. Only a user of this process may choose a `place`.
-  absl::StatusOr<pb::RunStatus> Add(pb::Submission submission, std::optional<RunPlace> place = {});
+  absl::StatusOr<pb::RunStatus> Add(const pb::Submission& submission,
+                                    std::optional<RunPlace> place = {});
 
   // For run 0, those of all runs.
   absl::StatusOr<std::vector<pb::RunStatus>> Statuses(int64_t run);

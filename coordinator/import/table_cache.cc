@@ -44,7 +44,7 @@ absl::StatusOr<CachedTable> OpenRecord(std::string_view text, const BlobStore& b
   // The last is empty.
   constexpr size_t kLines = 8;
   const std::vector<std::string> lines = absl::StrSplit(text, '\n');
-  const absl::Status damaged = absl::DataLossError("the import record is damaged");
+  absl::Status damaged = absl::DataLossError("the import record is damaged");
   CachedTable cached{.hash = lines[0]};
   if (lines.size() != kLines || !absl::SimpleAtoi(lines[1], &cached.divisor) ||
       !absl::SimpleAtoi(lines[2], &cached.columns.label) ||

@@ -167,9 +167,10 @@ absl::StatusOr<std::vector<std::pair<std::string, MappedFile>>> MapRunFiles(cons
                                                                             bool only_metrics) {
   std::vector<std::pair<std::string, MappedFile>> files;
   const auto add = [&](const fs::path& path) -> absl::Status {
-    absl::StatusOr<MappedFile> file = MappedFile::Open(path);
-    if (file.ok()) files.emplace_back(path.lexically_relative(folder), *std::move(file));
-    // It has not been written yet, or has just been pruned.
+    if (!fs::exists(path)) return absl::OkStatus();
+    const absl::StatusOr<MappedFile> file = MappedFile::Open(path);
+    if (file.ok()) files.emplace_back(path.lexically_relative(folder), *file);
+    // It may just have been pruned.
     return fs::exists(path) ? file.status() : absl::OkStatus();
   };
   if (only_metrics) {

@@ -219,10 +219,9 @@ TEST(Placement, CutsFewEdges) {
   std::vector<int32_t> order(1600);
   std::iota(order.begin(), order.end(), 0);
   RandomStream(1, Purpose::kShuffle).Shuffle(absl::MakeSpan(order));
-  std::vector<Topology::Edge> ring;
-  for (int place = 0; place < 1600; ++place) {
-    ring.push_back({order[place], order[(place + 1) % 1600]});
-  }
+  std::vector<Topology::Edge> ring(1600);
+  for (int place = 0; place < 1600; ++place)
+    ring[place] = {order[place], order[(place + 1) % 1600]};
   EXPECT_LE(CutOf(Topology::FromEdges(1600, ring, false)), 6);
 }
 

@@ -45,6 +45,7 @@ absl::StatusOr<std::vector<double>> Evaluator::Judge(const Node& node, std::vect
   if (node.worker == collective_.rank()) {
     clock_.Enter(pb::Activity::TRAIN);
     std::vector<Query> queries;
+    queries.reserve(models.size());
     for (const Model& model : models) queries.push_back({model->row, store_.ClientRows(node.id)});
     ASSIGN_OR_RETURN(const std::vector<Scores> scores, Score(store_.train(), queries));
     for (size_t i = 0; i < bits.size(); ++i) bits[i] = std::bit_cast<int64_t>(scores[i][figure]);
@@ -137,6 +138,7 @@ absl::Status Evaluator::Evaluate(int64_t round, absl::Span<const Node> nodes,
   // A model with private state says nothing about other nodes' rows.
   if (!store_.test_rows().empty() && context_.format.private_end() == 0) {
     std::vector<Query> queries;
+    queries.reserve(scored.size());
     for (const Node* node : scored) queries.push_back({node->model->row, store_.test_rows()});
     RETURN_IF_ERROR(Report("test_", queries, report));
     if (collective_.rank() == 0) RETURN_IF_ERROR(ReportMean(mean, report));

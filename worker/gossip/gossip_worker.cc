@@ -81,9 +81,9 @@ class Worker final : public GossipWorker {
   }
 
   absl::Status StartFrom(const Weights& start) {
-    std::vector<Model> shared;
-    for (int worker = 0; worker < context_.collective.size(); ++worker)
-      shared.push_back(program_.Declare(worker));
+    std::vector<Model> shared(context_.collective.size());
+    for (int worker = 0; worker < std::ssize(shared); ++worker)
+      shared[worker] = program_.Declare(worker);
     for (Node& node : nodes_) node.model = shared[node.worker];
     return Fill({shared[rank_]}, [&](int64_t /*model*/) { return start; });
   }

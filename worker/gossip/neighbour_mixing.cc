@@ -98,6 +98,7 @@ class Dsgd final : public Protocol {
     world_.post.CountSent({world_.nodes[0].model}, world_.graph.edges());
     if (world_.nodes.size() == 1) return absl::OkStatus();
     std::vector<Program::Term> terms;
+    terms.reserve(world_.nodes.size());
     for (const Node& node : world_.nodes)
       terms.push_back({&node.model, 1 / static_cast<double>(world_.nodes.size())});
     const Model mean = world_.merger.Sum(world_.nodes[0].worker, terms);

@@ -7,6 +7,12 @@
 namespace fedflock {
 namespace {
 
+// Of a node and one peer.
+struct Record {
+  int64_t sent_to = 0;
+  int64_t among_best = 0;
+};
+
 // Performance-based neighbour selection (Onoszko et al., 2021).
 class Pens final : public NodeKind {
  public:
@@ -57,10 +63,6 @@ class Pens final : public NodeKind {
   }
 
  private:
-  struct Record {
-    int64_t sent_to = 0;
-    int64_t among_best = 0;
-  };
   struct Search {
     // By sender.
     std::vector<Message> held;

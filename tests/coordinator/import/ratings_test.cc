@@ -88,7 +88,7 @@ TEST_F(Ratings, RefuseKeysThatDoNotApply) {
   for (const std::string key :
        {"partition { per_example {} }", "standardize: true", "divide_by: 2", "shape: 1",
         "name: 'mnist'", "train_labels: 'a'", "test_labels: 'a'"}) {
-    EXPECT_THAT(Error("train: 'file' " + kUntested + key),
+    EXPECT_THAT(Error(absl::StrCat("train: 'file' ", kUntested, key)),
                 HasSubstr("data." + key.substr(0, key.find_first_of(" :")) + " does not apply"));
   }
   EXPECT_THAT(Error("train: 'file' holds: ratings"), HasSubstr("`own`, the default for ratings"));
