@@ -82,8 +82,8 @@ class Pens final : public NodeKind {
     std::vector<size_t> ranking(held.size());
     std::iota(ranking.begin(), ranking.end(), 0);
     if (node.rows > 0 && Top(node.id) < std::ssize(held)) {
-      std::vector<Model> models;
-      for (const Message& message : held) models.push_back(message.model);
+      std::vector<Model> models(held.size());
+      std::ranges::transform(held, models.begin(), &Message::model);
       ASSIGN_OR_RETURN(const std::vector<double> accuracies,
                        world_.evaluator.Judge(node, std::move(models), Figure::kAccuracy));
       std::ranges::stable_sort(ranking, std::greater(), [&](size_t i) { return accuracies[i]; });
