@@ -12,10 +12,6 @@
 namespace fedflock {
 namespace {
 
-// Short rounds are sent this far ahead of the one being committed, so that no worker waits on a
-// round trip even when the coordinator competes with it for a core. Others go one at a time, so
-// that a run can stop or regroup soon.
-constexpr int64_t kRoundsAhead = 4;
 constexpr absl::Duration kShortRound = absl::Milliseconds(250);
 
 // A suspended run waits this long for its round to end, and then gives the round up.

@@ -14,8 +14,6 @@ namespace {
 // that kills does so at that place, while a host that goes down takes its workers one by one.
 constexpr int kMaxLossesInPlace = 3;
 constexpr int kMaxLosses = 20;
-// The reports of this many rounds may be lost with a worker.
-constexpr int64_t kRoundsInDoubt = 4;
 
 // Workers that are all attached, and cannot reach each other, try again for this long.
 constexpr absl::Duration kPeerPatience = absl::Minutes(10);
@@ -66,13 +64,12 @@ class Supervisor {
   bool Stopping() const { return handle_.cancelled() || handle_.suspended(); }
 
   absl::Status WaitForWorkers() {
-    for (bool told = false; !Stopping();) {
+    while (!Stopping()) {
       host_.pool.Refill(workers_, limit_, kStopPoll);
       on_workers_(workers_.size() == limit_);
       if (!workers_.empty()) return absl::OkStatus();
       // A run that waits for another run's workers has no news.
-      if (host_.pool.List().empty() && !std::exchange(told, true))
-        handle_.Wait("waiting for a worker: none is attached");
+      if (host_.pool.List().empty()) handle_.Wait("waiting for a worker: none is attached");
     }
     return absl::CancelledError(handle_.cancelled() ? "the run was cancelled" : "stopped");
   }
@@ -91,8 +88,9 @@ class Supervisor {
       handle_.Wait(absl::StrCat(kWaitingForPeers, ": ", failure.message()));
       return absl::OkStatus();
     }
+    // The reports of the rounds that were sent ahead may be lost with a worker.
     const bool in_place =
-        started_ ? round + kRoundsInDoubt >= folder_.rounds_written() : !ever_started_;
+        started_ ? round + kRoundsAhead >= folder_.rounds_written() : !ever_started_;
     losses_in_place_ += in_place ? 1 : 0;
     if (++losses_ == kMaxLosses || losses_in_place_ == kMaxLossesInPlace) {
       return absl::UnavailableError(absl::StrCat(
