@@ -22,6 +22,7 @@ from bench import (
     gossip_scale,
     gpu,
     imports,
+    methods,
     monitoring,
     product,
     scale,
@@ -39,6 +40,8 @@ SCALES = {
     "service": service.measure,
     "monitoring": monitoring.measure,
     "imports": imports.measure,
+    "methods": methods.measure,
+    "client-state": methods.measure_state,
 }
 ACCURACY = "gossip-accuracy"
 TIMED = [*WORKLOADS, *gossip.EXPERIMENTS, *SCALES]
@@ -60,9 +63,9 @@ def parse_arguments() -> argparse.Namespace:
         nargs="+",
         choices=[*dict.fromkeys([*ON_CPU, *GPU])],
         metavar="NAME",
-        help="any of %(choices)s (default: main exported scale gossip; on a GPU, its whole table). "
-        f"{ACCURACY} is in no group: gossipy takes long over it, and its results are kept in "
-        ".cache/bench",
+        help="any of %(choices)s (default: main exported methods scale gossip; on a GPU, its whole "
+        f"table). {ACCURACY} is in no group: gossipy takes long over it, and its results are kept "
+        "in .cache/bench",
     )
     parser.add_argument(
         "--peers",
@@ -107,7 +110,13 @@ def parse_arguments() -> argparse.Namespace:
         known = [*GPU]
     else:
         arguments.benchmark = benchmark_cpu
-        arguments.workloads = arguments.workloads or ["main", "exported", "scale", "gossip"]
+        arguments.workloads = arguments.workloads or [
+            "main",
+            "exported",
+            "methods",
+            "scale",
+            "gossip",
+        ]
         arguments.precision = arguments.precision or "fp32"
         known = ON_CPU
         if arguments.precision == "tf32" or arguments.seconds is not None:

@@ -8,7 +8,8 @@ set_source_files_properties(build_info.cc PROPERTIES COMPILE_DEFINITIONS
 
 fedflock_library(fedflock_model
   FOLDERS experiment model
-  LINKS fedflock_base yaml-cpp::yaml-cpp hwy::hwy)
+  LINKS fedflock_base yaml-cpp::yaml-cpp hwy::hwy hwy::hwy_contrib)
+set_source_files_properties(model/auc.cc PROPERTIES COMPILE_OPTIONS -O3)
 
 fedflock_library(fedflock_rpc
   FOLDERS rpc

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 
 #include "absl/time/time.h"
@@ -29,22 +30,35 @@ inline int64_t CohortSize(const pb::Experiment& experiment, int64_t clients) {
   return experiment.has_gossip() || size == kWord ? clients : size;
 }
 
+// `fraction` of `count`, as the decimal fraction that the user wrote would give it: 0.07 of 100
+// is 7.
+inline int64_t ShareRoundedUp(double fraction, int64_t count) {
+  return static_cast<int64_t>(std::ceil(fraction * static_cast<double>(count) * (1 - 1e-14)));
+}
+inline int64_t ShareRoundedDown(double fraction, int64_t count) {
+  return static_cast<int64_t>(fraction * static_cast<double>(count) * (1 + 1e-14));
+}
+
 // What a client does each time that it trains.
 struct LocalWork {
   int64_t steps = 0;
   int64_t examples = 0;
 };
 
-inline LocalWork LocalWorkOf(const pb::Experiment& experiment, int64_t rows) {
+inline int64_t StepsInEpoch(const pb::Client& client, int64_t rows) {
+  return client.batch_size() == kWord ? 1 : CeilDiv(rows, client.batch_size());
+}
+
+// With `steps` of 0, the client takes as many as the experiment says.
+inline LocalWork LocalWorkOf(const pb::Experiment& experiment, int64_t rows, int64_t steps = 0) {
   if (rows == 0) return {};
   const pb::Client& client = experiment.client();
-  const int64_t batch = client.batch_size() == kWord ? rows : client.batch_size();
-  const int64_t in_epoch = CeilDiv(rows, batch);
+  const int64_t in_epoch = StepsInEpoch(client, rows);
   if (experiment.federated().algorithm().has_fedsgd()) return {in_epoch, rows};
-  const int64_t steps = client.max_steps();
-  if (!client.has_max_steps() || steps >= client.epochs() * in_epoch)
-    return {client.epochs() * in_epoch, client.epochs() * rows};
-  return {steps, steps / in_epoch * rows + steps % in_epoch * batch};
+  if (steps == 0)
+    steps = std::min(client.epochs() * in_epoch,
+                     client.has_max_steps() ? client.max_steps() : INT64_MAX);
+  return {steps, steps / in_epoch * rows + steps % in_epoch * client.batch_size()};
 }
 
 // Whether a node mixes its neighbours' models all at once, and does not merge them one by one.

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <utility>
+#include <vector>
 
 #include "absl/types/span.h"
 
@@ -28,6 +29,12 @@ enum class Purpose : uint8_t {
   kNodeWeights = 16,
   kValidationSplit = 17,
   kFeatureNoise = 18,
+  kAttackers = 19,
+  kUpdateNoise = 20,
+  kCountNoise = 21,
+  kRounding = 22,
+  kDeviceSpeed = 23,
+  kDeviceEvents = 24,
 };
 
 // A counter-based generator: draw n is a hash of the key and n, so a stream depends on nothing but
@@ -45,6 +52,9 @@ class RandomStream {
   // Uniform in (0, 1).
   double Uniform() { return (static_cast<double>(Bits() >> 12) + 0.5) * 0x1p-52; }
   double Normal();
+  // `count` distinct numbers below `bound`, in ascending order. Its cost does not grow with
+  // `bound`.
+  std::vector<int64_t> Distinct(int64_t count, int64_t bound);
 
   template <typename T>
   void Shuffle(absl::Span<T> values) {

@@ -1,7 +1,7 @@
 add_subdirectory(import)
 add_subdirectory(exported)
 
-fedflock_library(fedflock_coordinator FOLDERS . report runs LINKS fedflock_model fedflock_rpc)
+fedflock_library(fedflock_coordinator FOLDERS . federated report runs LINKS fedflock_model fedflock_rpc)
 target_link_libraries(fedflock_coordinator PRIVATE SQLite3::SQLite3 gRPC::grpc++_reflection absl::crc32c
   pantor::inja)
 

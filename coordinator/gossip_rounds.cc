@@ -48,19 +48,20 @@ class GossipRounds final : public Rounds {
       nodes_with_data_ += run.store.ClientSize(node) > 0 ? 1 : 0;
   }
 
-  void Send(int64_t round) override {
+  absl::Status Send(int64_t round) override {
     pb::Command command;
     pb::Command::GossipRound& plan = *command.mutable_gossip_round();
     plan.set_round(round);
     plan.set_lr_factor(ScheduleFactor(run_.experiment().client().lr_schedule(), round));
     plan.set_evaluate(run_.IsEvaluated(round));
     run_.group.SendToAll(command);
+    return absl::OkStatus();
   }
 
   pb::Report::KindCase report_kind() const override { return pb::Report::kGossipRound; }
 
-  absl::StatusOr<pb::RoundMetrics> Summarize(int64_t round, absl::Span<const pb::Report> reports,
-                                             absl::Span<pb::WorkerTotals> totals) override {
+  absl::StatusOr<RoundSummary> Summarize(int64_t round, absl::Span<const pb::Report> reports,
+                                         absl::Span<pb::WorkerTotals> totals) override {
     const RoundReport& first = reports[0].gossip_round();
     pb::RoundMetrics metrics;
     auto& diverged = *metrics.mutable_diverged_clients();
@@ -96,7 +97,8 @@ class GossipRounds final : public Rounds {
     std::ranges::sort(diverged);
     diverged.erase(std::unique(diverged.begin(), diverged.end()), diverged.end());
     if (run_.IsEvaluated(round)) AddScores(reports, metrics);
-    return metrics;
+    metrics.set_round(round);
+    return RoundSummary{std::move(metrics)};
   }
 
  private:

@@ -3,14 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "common/methods.h"
 #include "common/model/nodes.h"
 
 namespace fedflock {
 namespace {
 
 constexpr int64_t kMaxClasses = 1'000'000;
-// PyTorch's.
-constexpr int64_t kUsualPadding = -100;
 
 template <typename Predicate>
 absl::Status CheckLabels(const Table& table, std::string_view source, std::string_view expected,

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_split.h"
 #include "common/experiment/experiment.h"
+#include "common/methods.h"
 #include "common/model/frozen.h"
 #include "common/model/graph.h"
 #include "common/model/learners.h"
@@ -11,17 +12,17 @@
 #include "common/model/operators.h"
 #include "common/model/sequential.h"
 #include "common/model/zoo.h"
-#include "common/protocol.h"
+#include "coordinator/federated/conflicts.h"
+#include "coordinator/federated/method_plan.h"
 #include "coordinator/gossip_plan.h"
 #include "coordinator/input_checks.h"
+#include "coordinator/stopping.h"
 #include "google/protobuf/io/zero_copy_stream_impl_lite.h"
 
 namespace fedflock {
 namespace {
 
-constexpr int64_t kDefaultCohort = 10;
 constexpr float kMaxVocabulary = 1e6;
-constexpr int64_t kMaxCohort = 10'000'000;
 
 absl::StatusOr<pb::ModelGraph> BuildLstmFor(pb::ZooModel::Lstm& options, const Shape& input,
                                             const Store& store) {
@@ -83,17 +84,6 @@ absl::Status CheckBatchNorm(const pb::ModelGraph& model, const pb::Client& clien
   return absl::OkStatus();
 }
 
-absl::Status CompleteCohort(pb::Experiment& experiment, int64_t clients) {
-  pb::Federated& federated = *experiment.mutable_federated();
-  if (!federated.has_clients_per_round()) {
-    federated.set_clients_per_round(clients < kDefaultCohort ? kWord : kDefaultCohort);
-  }
-  const int64_t cohort = CohortSize(experiment, clients);
-  if (cohort <= std::min(clients, kMaxCohort)) return absl::OkStatus();
-  return BadInput("federated.clients_per_round: expected at most ", std::min(clients, kMaxCohort),
-                  cohort > clients ? ", the number of clients" : "", ", found ", cohort);
-}
-
 absl::StatusOr<pb::ModelGraph> PlanNetwork(pb::Experiment& experiment, const Store& store,
                                            const pb::ModelGraph& exported,
                                            const LabelSources& sources) {
@@ -152,8 +142,10 @@ absl::StatusOr<pb::ModelGraph> PlanRun(pb::Experiment& experiment, const Store& 
                                        const pb::ModelGraph& exported,
                                        const LabelSources& sources) {
   ASSIGN_OR_RETURN(pb::ModelGraph model, PlanModel(experiment, store, exported, sources));
+  if (experiment.has_gossip()) RETURN_IF_ERROR(CheckConflicts(experiment, model, store));
   RETURN_IF_ERROR(experiment.has_gossip() ? PlanGossip(experiment, model, store.clients())
-                                          : CompleteCohort(experiment, store.clients()));
+                                          : PlanFederated(experiment, model, store));
+  RETURN_IF_ERROR(CheckStop(experiment, model, store));
   return model;
 }
 
@@ -173,7 +165,7 @@ absl::StatusOr<PlannedRun> PlanSubmission(pb::Submission submission, const BlobS
   PlannedRun run{std::move(submission)};
   pb::Experiment& experiment = *run.submission.mutable_experiment();
   ASSIGN_OR_RETURN(experiment, ParseExperiment(ToYaml(experiment), "the submitted experiment"));
-  ASSIGN_OR_RETURN(run.store, Store::Open(run.submission.store(), blobs));
+  ASSIGN_OR_RETURN(run.store, OpenTrainingStore(experiment, run.submission.store(), blobs));
   pb::ModelGraph exported;
   if (experiment.model().has_file()) {
     ASSIGN_OR_RETURN(const MappedFile blob, blobs.Map(run.submission.exported_model()));

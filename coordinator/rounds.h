@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 
 #include "absl/types/span.h"
 #include "common/data/store.h"
@@ -17,6 +18,7 @@ struct RunContext {
   const pb::Submission& submission;
   const pb::ModelGraph& model;
   const Store& store;
+  const BlobStore& blobs;
   RunGroup& group;
   // The checkpoint that the attempt started from, brought up to the last round that was summarised.
   pb::Checkpoint& progress;
@@ -28,23 +30,31 @@ struct RunContext {
   }
 };
 
+struct RoundSummary {
+  pb::RoundMetrics metrics;
+  // Where single clients were scored: a line of JSON for each.
+  std::string client_lines;
+};
+
 // The coordinator's part in the rounds of one kind of run. Rounds are sent in order, some way ahead
 // of being summarised in order.
 class Rounds {
  public:
   virtual ~Rounds() = default;
 
-  // Gives each worker its command.
-  virtual void Send(int64_t round) = 0;
+  // Whether no round can be sent before the last is summarised.
+  virtual bool NeedsEachResult() const { return false; }
+  // Gives each worker its command. It fails, and sends nothing, where the run cannot go on.
+  virtual absl::Status Send(int64_t round) = 0;
 
   virtual pb::Report::KindCase report_kind() const = 0;
   // From each rank's report. It also counts the rank's clients in `totals`.
-  virtual absl::StatusOr<pb::RoundMetrics> Summarize(int64_t round,
-                                                     absl::Span<const pb::Report> reports,
-                                                     absl::Span<pb::WorkerTotals> totals) = 0;
+  virtual absl::StatusOr<RoundSummary> Summarize(int64_t round,
+                                                 absl::Span<const pb::Report> reports,
+                                                 absl::Span<pb::WorkerTotals> totals) = 0;
 };
 
-std::unique_ptr<Rounds> MakeFederatedRounds(const RunContext& run);
+absl::StatusOr<std::unique_ptr<Rounds>> MakeFederatedRounds(const RunContext& run);
 std::unique_ptr<Rounds> MakeGossipRounds(const RunContext& run);
 
 }  // namespace fedflock

@@ -8,6 +8,7 @@
 #include "absl/time/clock.h"
 #include "common/activity.h"
 #include "coordinator/runs/checkpoint_writer.h"
+#include "coordinator/stopping.h"
 
 namespace fedflock {
 namespace {
@@ -30,44 +31,70 @@ constexpr std::array kTrainPhases{pb::Activity::GATHER, pb::Activity::TRAIN};
 
 class Attempt {
  public:
-  Attempt(const RunContext& run, RunFolder& folder, RunHandle& handle, CoordinatorMetrics& metrics)
+  Attempt(const RunContext& run, std::unique_ptr<Rounds> rounds, RunFolder& folder,
+          RunHandle& handle, CoordinatorMetrics& metrics)
       : run_(run),
         group_(run.group),
         folder_(folder),
         handle_(handle),
         metrics_(metrics),
-        rounds_(run.experiment().has_gossip() ? MakeGossipRounds(run) : MakeFederatedRounds(run)),
+        rounds_(std::move(rounds)),
         totals_(group_.size()),
         sent_(run.progress.round()),
-        saved_(sent_) {}
+        saved_(sent_),
+        last_(standing().stop_reason().empty() ? run.experiment().rounds() : sent_) {}
 
   absl::StatusOr<bool> Run(const std::function<bool()>& regroup) {
     RETURN_IF_ERROR(Start());
     if (run_.submission.options().dry_run()) return true;
-    const int64_t last = run_.experiment().rounds();
-    const int64_t every = run_.experiment().checkpoint().every();
     bool stopping = false;
-    for (int64_t round = sent_ + 1; round <= last; ++round) {
+    for (int64_t round = sent_ + 1; round <= last_; ++round) {
       const absl::Time assigning = absl::Now();
       stopping = stopping || handle_.suspended() || regroup();
-      while (!stopping && sent_ < std::min(round - 1 + window_, last)) {
-        rounds_->Send(++sent_);
-        if (sent_ == last || (every > 0 && sent_ % every == 0)) AskForState();
-      }
+      if (!stopping) SendUpTo(round - 1 + (rounds_->NeedsEachResult() ? 1 : window_));
       if (stopping) AskForState();
       // All that was sent is committed, so the state that was just asked for is next.
       if (round > sent_) break;
       RETURN_IF_ERROR(Prefixed(absl::StrCat("round ", round), Commit(round, assigning)));
-      if (CheckpointIsDue()) AskForState();
+      if (state_is_owed_ || round == last_ || CheckpointIsDue()) AskForState();
       RETURN_IF_ERROR(TakeStateIfNext());
     }
     RETURN_IF_ERROR(TakeStateIfNext());
-    if (sent_ == last) RETURN_IF_ERROR(Finish());
+    if (sent_ == last_) RETURN_IF_ERROR(Finish());
     RETURN_IF_ERROR(WaitForWriter());
-    return sent_ == last;
+    return sent_ == last_;
   }
 
  private:
+  const pb::Standing& standing() const { return run_.progress.standing(); }
+  bool IsJudged(int64_t round) const {
+    return run_.experiment().has_stop() && run_.IsEvaluated(round);
+  }
+  // While it holds, the workers must keep the model as it is.
+  bool AwaitsVerdict() const { return sent_ > run_.progress.round() && IsJudged(sent_); }
+
+  void SendUpTo(int64_t round) {
+    const int64_t every = run_.experiment().checkpoint().every();
+    while (sent_ < std::min(round, last_) && !AwaitsVerdict()) {
+      dead_end_ = Prefixed(absl::StrCat("round ", sent_ + 1), rounds_->Send(sent_ + 1));
+      if (dead_end_.ok()) {
+        ++sent_;
+      } else {
+        last_ = sent_;
+      }
+      if (sent_ == last_ || (every > 0 && sent_ % every == 0)) AskForState();
+    }
+  }
+
+  absl::Status JudgeRound(const pb::RoundMetrics& metrics) {
+    const pb::Stop& stop = run_.experiment().stop();
+    RETURN_IF_ERROR(Judge(stop, metrics, *run_.progress.mutable_standing()));
+    if (!standing().stop_reason().empty()) last_ = metrics.round();
+    if (!stop.keep_best() || standing().best_round() != metrics.round()) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const pb::Results results, Export(/*model_only=*/true));
+    return folder_.WriteModel(results.weights(), kBestFile);
+  }
+
   absl::Status Start() {
     started_.set_start_nanos(absl::ToUnixNanos(absl::Now()));
     started_.set_rounds_done(sent_);
@@ -110,13 +137,17 @@ class Attempt {
     window_ = round_time_ < kShortRound ? kRoundsAhead : 1;
 
     pb::RunEvent event;
+    ASSIGN_OR_RETURN(RoundSummary summary,
+                     rounds_->Summarize(round, reports, absl::MakeSpan(totals_)));
     pb::RoundMetrics& metrics = *event.mutable_round();
-    ASSIGN_OR_RETURN(metrics, rounds_->Summarize(round, reports, absl::MakeSpan(totals_)));
+    metrics = std::move(summary.metrics);
+    if (!summary.client_lines.empty())
+      RETURN_IF_ERROR(folder_.WriteClientScores(summary.client_lines));
+    if (IsJudged(round)) RETURN_IF_ERROR(JudgeRound(metrics));
     run_.progress.set_round(round);
     folder_.AddActivity(round, reports);
     // A round that is played again has the same result, and has been reported.
     if (round <= folder_.rounds_written()) return absl::OkStatus();
-    metrics.set_round(round);
     std::vector<double> train_seconds(reports.size());
     for (size_t rank = 0; rank < reports.size(); ++rank) {
       train_seconds[rank] = SecondsIn(reports[rank].activity(), kTrainPhases);
@@ -144,8 +175,11 @@ class Attempt {
            (since >= kCheckpointInterval || round_time_ >= kSuspendPatience / 2);
   }
 
-  // For the state after the last round that was sent.
+  // For the state after the last round that was sent. A round that is judged must be committed
+  // first, so that no checkpoint names a best model that was never written.
   void AskForState() {
+    state_is_owed_ = AwaitsVerdict();
+    if (state_is_owed_) return;
     if (std::exchange(saved_, sent_) == sent_) return;
     pb::Command command;
     command.mutable_save();
@@ -177,14 +211,25 @@ class Attempt {
     return writer_ == nullptr ? absl::OkStatus() : std::exchange(writer_, nullptr)->Wait();
   }
 
-  absl::Status Finish() {
+  absl::StatusOr<pb::Results> Export(bool model_only) {
     pb::Command command;
-    command.mutable_export_model();
+    command.mutable_export_model()->set_model_only(model_only);
     group_.SendToAll(command);
     ASSIGN_OR_RETURN(const auto reports, ReceiveAll(pb::Report::kExported, kSuspendPatience));
+    return reports[0].exported();
+  }
+
+  absl::Status Finish() {
+    ASSIGN_OR_RETURN(const pb::Results results, Export(/*model_only=*/false));
     // A folder that has a summary is complete.
     RETURN_IF_ERROR(WaitForWriter());
-    return folder_.Finish(started_, reports[0].exported(), totals_);
+    if (!dead_end_.ok()) {
+      RETURN_IF_ERROR(folder_.WriteModels(results));
+      return dead_end_;
+    }
+    if (!standing().stop_reason().empty())
+      handle_.Tell(absl::StrCat("stopping after round ", last_, ": ", standing().stop_reason()));
+    return folder_.Finish(started_, results, totals_, standing());
   }
 
   // It gives up once the run has been suspended for `patience`.
@@ -223,6 +268,10 @@ class Attempt {
   // The last round that was sent, and the last after which the state was asked for.
   int64_t sent_;
   int64_t saved_;
+  bool state_is_owed_ = false;
+  // The round that ends the run, and why, if that is a failure.
+  int64_t last_;
+  absl::Status dead_end_;
   // The first round goes alone, so that all later ones are assigned by a measurement.
   int64_t window_ = 1;
   // Rounds whose state is yet to come.
@@ -239,7 +288,9 @@ class Attempt {
 absl::StatusOr<bool> DriveAttempt(const RunContext& run, RunFolder& folder, RunHandle& handle,
                                   CoordinatorMetrics& metrics,
                                   const std::function<bool()>& regroup) {
-  return Attempt(run, folder, handle, metrics).Run(regroup);
+  ASSIGN_OR_RETURN(auto rounds, run.experiment().has_gossip() ? MakeGossipRounds(run)
+                                                              : MakeFederatedRounds(run));
+  return Attempt(run, std::move(rounds), folder, handle, metrics).Run(regroup);
 }
 
 }  // namespace fedflock

@@ -18,7 +18,8 @@ constexpr std::pair<std::string_view, std::string_view> kHelp[] = {
     {"seconds_since_round", "Since the last round, or since the run left the queue."},
     {"round_seconds", "Wall time between the last two rounds."},
     {"train_loss", "Of the last round."},
-    {"evaluation", "The figures of the last evaluation."},
+    {"evaluation",
+     "The figures of the last evaluation, and the latest epsilon and simulated time."},
     {"rounds_total", "Rounds committed."},
     {"clients_trained_total", "Client updates accepted."},
     {"clients_diverged_total", "Client updates rejected as not finite."},
@@ -73,6 +74,8 @@ void RunSeries::AddRound(int64_t id, const pb::RoundMetrics& round,
   }
   for (const pb::RoundMetrics::Figure& figure : round.figures())
     run.figures[figure.name()] = figure.value();
+  for (const pb::RoundMetrics::Figure& measure : round.measures())
+    run.figures[measure.name()] = measure.value();
   run.train_seconds.resize(train_seconds.size());
   for (size_t rank = 0; rank < train_seconds.size(); ++rank)
     run.train_seconds[rank] += train_seconds[rank];

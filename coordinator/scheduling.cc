@@ -5,9 +5,6 @@
 #include <numeric>
 #include <utility>
 
-#include "absl/container/flat_hash_set.h"
-#include "common/random.h"
-
 namespace fedflock {
 namespace {
 
@@ -17,18 +14,6 @@ constexpr double kRowsPerClient = 4;
 constexpr double kMemory = 0.8;
 
 }  // namespace
-
-std::vector<int64_t> SampleCohort(int64_t seed, int64_t round, int64_t clients, int64_t size) {
-  // Floyd's algorithm.
-  RandomStream random(seed, Purpose::kCohort, {round});
-  absl::flat_hash_set<int64_t> chosen(size);
-  for (int64_t last = clients - size; last < clients; ++last) {
-    if (!chosen.insert(random.Below(last + 1)).second) chosen.insert(last);
-  }
-  std::vector<int64_t> cohort(chosen.begin(), chosen.end());
-  std::ranges::sort(cohort);
-  return cohort;
-}
 
 Scheduler::Scheduler(absl::Span<const int> threads) {
   for (const int count : threads) workers_.push_back({.threads = std::max(count, 1)});
@@ -52,23 +37,40 @@ std::vector<double> Scheduler::Speeds() const {
 }
 
 std::vector<std::vector<int64_t>> Scheduler::Assign(
-    absl::Span<const int64_t> cohort, absl::FunctionRef<int64_t(int64_t)> rows_of) const {
-  std::vector<std::pair<int64_t, int64_t>> longest_first;
-  longest_first.reserve(cohort.size());
-  for (const int64_t client : cohort) longest_first.emplace_back(-rows_of(client), client);
-  if (!std::ranges::is_sorted(longest_first)) std::ranges::sort(longest_first);
+    int64_t tasks, absl::FunctionRef<Task(int64_t)> task_at) const {
+  struct Entry {
+    double cost;
+    int64_t task;
+    int worker;
+  };
+  std::vector<Entry> entries;
+  entries.reserve(tasks);
+  double total = 0;
+  for (int64_t task = 0; task < tasks; ++task) {
+    const auto [rows, holder] = task_at(task);
+    total += entries.emplace_back(kRowsPerClient + static_cast<double>(rows), task, holder).cost;
+  }
+  if (!std::ranges::is_sorted(entries, std::greater(), &Entry::cost))
+    std::ranges::stable_sort(entries, std::greater(), &Entry::cost);
 
   const std::vector<double> speeds = Speeds();
+  const double even_time = total / std::accumulate(speeds.begin(), speeds.end(), 0.0);
   std::vector<double> loads(workers_.size());
+  for (auto& [cost, task, worker] : entries) {
+    if (worker != kNobody && loads[worker] + cost / 2 > even_time * speeds[worker])
+      worker = kNobody;
+    if (worker != kNobody) loads[worker] += cost;
+  }
   std::vector<std::vector<int64_t>> shares(workers_.size());
-  for (const auto& [negated_rows, client] : longest_first) {
-    const double cost = kRowsPerClient - static_cast<double>(negated_rows);
-    size_t best = 0;
-    for (size_t w = 1; w < workers_.size(); ++w) {
-      if ((loads[w] + cost) * speeds[best] < (loads[best] + cost) * speeds[w]) best = w;
+  for (auto [cost, task, worker] : entries) {
+    if (worker == kNobody) {
+      worker = 0;
+      for (int w = 1; w < std::ssize(workers_); ++w) {
+        if ((loads[w] + cost) * speeds[worker] < (loads[worker] + cost) * speeds[w]) worker = w;
+      }
+      loads[worker] += cost;
     }
-    loads[best] += cost;
-    shares[best].push_back(client);
+    shares[worker].push_back(task);
   }
   return shares;
 }

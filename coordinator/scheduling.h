@@ -8,20 +8,24 @@
 
 namespace fedflock {
 
-// `size` distinct clients out of `clients`, in ascending order. Its cost does not grow with
-// `clients`.
-std::vector<int64_t> SampleCohort(int64_t seed, int64_t round, int64_t clients, int64_t size);
-
 // Divides work among workers in proportion to their measured speeds.
 class Scheduler {
  public:
   // Until a worker is measured, its speed is taken to follow its `threads`.
   explicit Scheduler(absl::Span<const int> threads);
 
-  // One share for each worker, longest client first. Each client goes to the worker that would
-  // finish it soonest.
-  std::vector<std::vector<int64_t>> Assign(absl::Span<const int64_t> cohort,
-                                           absl::FunctionRef<int64_t(int64_t)> rows_of) const;
+  static constexpr int kNobody = -1;
+  struct Task {
+    int64_t rows = 0;
+    // The worker that holds the client's state.
+    int holder = kNobody;
+  };
+
+  // Divides the numbers below `tasks` into a share for each worker, longest first. A task stays
+  // with its holder while that has room, and otherwise goes to the worker that would finish it
+  // soonest.
+  std::vector<std::vector<int64_t>> Assign(int64_t tasks,
+                                           absl::FunctionRef<Task(int64_t)> task_at) const;
 
   // Worker w gets the items from result[w] up to result[w + 1].
   std::vector<int64_t> Split(int64_t items) const;

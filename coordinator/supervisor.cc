@@ -52,7 +52,7 @@ class Supervisor {
  private:
   absl::StatusOr<bool> Attempt(pb::Checkpoint& progress) {
     RunGroup group(workers_);
-    const RunContext run{plan_.submission, plan_.model, plan_.store, group, progress};
+    const RunContext run{plan_.submission, plan_.model, plan_.store, host_.blobs, group, progress};
     absl::StatusOr<bool> over =
         DriveAttempt(run, folder_, handle_, host_.metrics, [&] { return CanGrow(); });
     host_.metrics.SetRunWorkers(handle_.id(), 0);

@@ -2,7 +2,7 @@ set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 
 add_library(fedflock_messages STATIC
-  schema.proto gossip.proto experiment.proto graph.proto store.proto messages.proto
+  schema.proto gossip.proto methods.proto experiment.proto graph.proto store.proto messages.proto
   checkpoint.proto runs.proto tensorboard.proto)
 target_link_libraries(fedflock_messages PUBLIC protobuf::libprotobuf)
 protobuf_generate(TARGET fedflock_messages

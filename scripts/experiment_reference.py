@@ -14,7 +14,7 @@ from google.protobuf import (  # type: ignore[import-untyped]
 )
 
 ROOT = Path(__file__).resolve().parent.parent
-SCHEMAS = ["proto/experiment.proto", "proto/gossip.proto"]
+SCHEMAS = ["proto/experiment.proto", "proto/gossip.proto", "proto/methods.proto"]
 
 # The protobuf package has no type stubs.
 type Message = Any

@@ -69,8 +69,18 @@ class Run:
         return load_file(self.out / "nodes.safetensors")
 
     @property
+    def personal_tensors(self):
+        path = self.out / "clients.safetensors"
+        return load_file(path) if path.exists() else {}
+
+    @property
     def metrics(self):
         return [parse_json(line) for line in (self.out / "metrics.jsonl").read_text().splitlines()]
+
+    @property
+    def client_scores(self):
+        path = self.out / "clients.jsonl"
+        return [parse_json(line) for line in path.read_text().splitlines()] if path.exists() else []
 
     @property
     def untimed_metrics(self):
@@ -151,6 +161,21 @@ def blobs(rows, shape=(6,), classes=3, seed=0):
     return {"x": x.astype(np.float32), "y": y}
 
 
+def regression(folder, x, y, clients, *, bias=False, **changes):
+    """A zero linear model. Where x is 1, one step takes a client's weight to its mean target."""
+    x = np.array(x, np.float32).reshape(len(y), -1)
+    keys = {
+        "rounds": 1,
+        "model": {"layers": [kind("linear", out_features=1, bias=bias)], "loss": "mse"},
+        "client": {"batch_size": 32, "optimizer": kind("sgd", lr=0.5)},
+    }
+    init = {"0.weight": np.zeros((1, x.shape[1]), np.float32)}
+    if bias:
+        init["0.bias"] = np.zeros(1, np.float32)
+    train = {"x": x, "y": np.array(y, np.float32), "client": clients}
+    return write_experiment(folder, keys | changes, train, init=init)
+
+
 def small_experiment(folder, **changes):
     """A quick run that uses every random draw: partition, weights, cohorts, shuffles, dropout."""
     keys = {
@@ -205,6 +230,7 @@ def assert_same_results(actual, expected):
     """Compares two finished runs: the bytes of their models, and each row but for its time."""
     assert [row["round"] for row in actual.metrics] == list(range(1, len(expected.metrics) + 1))
     assert actual.untimed_metrics == expected.untimed_metrics
+    assert actual.client_scores == expected.client_scores
     models, expected_models = (files_of(run.out, "*.safetensors") for run in (actual, expected))
     assert "model.safetensors" in models
     assert sorted(models) == sorted(expected_models)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "common/methods.h"
 #include "common/model/weights.h"
 #include "worker/cuda/cuda.h"
 #include "worker/federated/federated_worker.h"
@@ -28,14 +29,11 @@ class Run final : public ActiveRun {
     const bool gossips = job_.experiment.has_gossip();
     const MemoryShare share{
         static_cast<int>(std::ranges::count(start_.devices(), own_device.Identity())),
-        gossips ? GossipWorker::WantedBytes(start_, job_) : 0};
+        gossips ? GossipWorker::WantedBytes(start_, job_) : FederatedWorker::WantedBytes(job_)};
     ASSIGN_OR_RETURN(engine_, MakeEngine(job_, start_.submission().options(), share, device, pool));
     if (leaves_device)
       engine_.info.add_notes("a small learner runs on the CPU, so the GPU is unused");
-    if (job_.ReturnsGradient()) {
-      engine_.info.add_notes(
-          "fedsgd's clients take no step: the learning rate is `federated.server_optimizer.lr`");
-    }
+    if (!gossips) NoteMethod();
     collective_ = ChooseCollective(device);
     ASSIGN_OR_RETURN(const MappedFile file, blobs.Map(start_.submission().weights()));
     ASSIGN_OR_RETURN(const Weights weights, ParseWeights(job_.model, file.bytes()));
@@ -44,8 +42,8 @@ class Run final : public ActiveRun {
                                                     *collective_, control_->cancelled, notes_},
                                                    engine_, weights, blobs));
     } else {
-      federated_ = std::make_unique<FederatedWorker>(job_, engine_, *collective_, weights, device,
-                                                     pool, notes_);
+      federated_ = std::make_unique<FederatedWorker>(start_, job_, engine_, *collective_, weights,
+                                                     device, pool, notes_);
     }
     return absl::OkStatus();
   }
@@ -67,27 +65,39 @@ class Run final : public ActiveRun {
   }
 
   absl::Status Archive(StateArchive& archive) override {
-    if (gossip_ != nullptr) {
-      RETURN_IF_ERROR(gossip_->Archive(archive));
-    } else if (archive.reading() || start_.rank() == 0) {
-      federated_->Archive(archive);
-    }
+    RETURN_IF_ERROR(gossip_ != nullptr ? gossip_->Archive(archive) : federated_->Archive(archive));
     return archive.Finish();
   }
 
-  absl::StatusOr<pb::Results> Export(const BlobStore& blobs) override {
-    if (gossip_ != nullptr) return gossip_->Export(blobs);
-    pb::Results results;
-    if (start_.rank() != 0) return results;
-    ASSIGN_OR_RETURN(*results.mutable_weights(),
-                     PutWeights(job_.model, federated_->weights(), blobs));
-    return results;
+  absl::StatusOr<pb::Results> Export(const BlobStore& blobs, bool model_only) override {
+    return gossip_ != nullptr ? gossip_->Export(blobs, model_only)
+                              : federated_->Export(blobs, model_only);
   }
 
   // First, since freeing a GPU's memory waits for a collective that may never end.
   ~Run() override { collective_.reset(); }
 
  private:
+  void NoteMethod() {
+    const pb::Federated& federated = job_.experiment.federated();
+    const pb::Algorithm& algorithm = federated.algorithm();
+    if (algorithm.has_fedsgd()) {
+      engine_.info.add_notes(
+          "fedsgd's clients take no step: the learning rate is `federated.server_optimizer.lr`");
+    }
+    if (algorithm.has_local() || algorithm.has_pooled())
+      engine_.info.add_notes(
+          "a baseline sends nothing, so it uses no key about updates or the server");
+    if (!HasGlobalModel(federated)) {
+      engine_.info.add_notes(absl::StrCat(
+          "model.safetensors will hold ",
+          algorithm.has_local() ? "the model" : "the private layers",
+          " untrained; the clients' own ",
+          federated.save_clients() ? "go to clients.safetensors"
+                                   : "are written only with `federated.save_clients`"));
+    }
+  }
+
   std::unique_ptr<Collective> ChooseCollective(Device& device) {
     const auto& devices = start_.devices();
     if (!device.torch().is_cpu() && devices.size() > 1) {
@@ -123,7 +133,9 @@ absl::StatusOr<std::unique_ptr<ActiveRun>> ActiveRun::Start(const pb::Command::S
                                                             const BlobStore& blobs,
                                                             std::shared_ptr<RunControl> control,
                                                             Device& device, ThreadPool& pool) {
-  ASSIGN_OR_RETURN(Store store, Store::Open(start.submission().store(), blobs));
+  const pb::Experiment& experiment = start.submission().experiment();
+  ASSIGN_OR_RETURN(Store store, OpenTrainingStore(experiment, start.submission().store(), blobs));
+  if (experiment.attack().has_flip_labels()) store = WithFlippedLabels(experiment, store);
   MappedFile frozen;
   if (!start.model().frozen().empty()) {
     ASSIGN_OR_RETURN(frozen, blobs.Map(start.submission().frozen_weights()));

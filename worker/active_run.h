@@ -42,7 +42,7 @@ class ActiveRun {
   // Between rounds, on all ranks. Rank 0 writes the state, and every rank reads it.
   virtual absl::Status Archive(StateArchive& archive) = 0;
   // All ranks call it. Rank 0 stores the results, and the others return none.
-  virtual absl::StatusOr<pb::Results> Export(const BlobStore& blobs) = 0;
+  virtual absl::StatusOr<pb::Results> Export(const BlobStore& blobs, bool model_only) = 0;
 };
 
 }  // namespace fedflock

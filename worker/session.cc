@@ -164,7 +164,8 @@ class Session {
       RETURN_IF_ERROR(Save(order));
       report.mutable_saved();
     } else if (command.has_export_model()) {
-      ASSIGN_OR_RETURN(*report.mutable_exported(), run_->Export(client_.blobs()));
+      ASSIGN_OR_RETURN(*report.mutable_exported(),
+                       run_->Export(client_.blobs(), command.export_model().model_only()));
       for (const std::string& hash : BlobsOf(report.exported()))
         RETURN_IF_ERROR(client_.Upload(hash, order.control->cancelled));
     } else {

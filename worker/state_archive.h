@@ -47,6 +47,9 @@ class StateArchive {
   void Elements(float* buffer, absl::Span<const int32_t> offsets);
   void Elements(int64_t* buffer, absl::Span<const int32_t> offsets);
 
+  // For a failure of the caller's own.
+  void Update(const absl::Status& status) { status_.Update(status); }
+
   // Ends the piece, so that those after it repeat if their values do.
   void Cut();
   absl::Status Finish();

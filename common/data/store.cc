@@ -124,4 +124,23 @@ absl::Status Store::Validate() {
   return absl::OkStatus();
 }
 
+Store Store::Pooled() const {
+  Store copy = *this;
+  const auto offsets =
+      std::make_shared<std::vector<int64_t>>(client_offsets_.size(), client_offsets_.back());
+  offsets->front() = 0;
+  copy.replacements_.push_back(offsets);
+  copy.client_offsets_ = *offsets;
+  copy.largest_client_ = offsets->back();
+  return copy;
+}
+
+Store Store::WithTrainingTargets(std::vector<float> y) const {
+  Store copy = *this;
+  const auto targets = std::make_shared<std::vector<float>>(std::move(y));
+  copy.replacements_.push_back(targets);
+  copy.train_.y = *targets;
+  return copy;
+}
+
 }  // namespace fedflock

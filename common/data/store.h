@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -89,6 +90,11 @@ class Store {
                                     local_test_offsets_[client + 1] - local_test_offsets_[client]);
   }
 
+  // A copy in which client 0 holds the training rows of all. The others keep their test rows.
+  Store Pooled() const;
+  // A copy with other targets in the training table, and the old ones in the test table.
+  Store WithTrainingTargets(std::vector<float> y) const;
+
   absl::Span<const float> feature_shift() const { return feature_shift_; }
   absl::Span<const float> feature_scale() const { return feature_scale_; }
   absl::Span<const int64_t> example_shape() const { return example_shape_; }
@@ -100,6 +106,8 @@ class Store {
 
   std::vector<MappedFile> files_;
   MappedFile client_names_;
+  // What the spans of a changed copy point into.
+  std::vector<std::shared_ptr<void>> replacements_;
   Table train_;
   Table test_;
   absl::Span<const int64_t> client_offsets_;

@@ -142,6 +142,16 @@ class Reader {
       return place.Expected("a name, or a mapping with `kind`");
     const Descriptor& type = *message.GetDescriptor();
     Setting options = place.setting;
+    // A bare number is short for a constant.
+    if (double number = 0; type.FindFieldByName("constant") == type.field(0) &&
+                           type.field(0)->message_type()->FindFieldByName("value") != nullptr &&
+                           options.type == Type::kScalar &&
+                           absl::SimpleAtod(Digits(options), &number)) {
+      Setting value = options;
+      value.key = "value";
+      options.type = Type::kMap;
+      options.children = {value};
+    }
     options.ExpandWord();
     const FieldDescriptor* chosen = nullptr;
     if (const Setting* kind = options.Find("kind")) {

@@ -37,6 +37,20 @@ class TracedChurn : public Churn {
     return (next - bounds.begin()) % 2 == 1;
   }
 
+  int64_t NextChange(int32_t node, int64_t tick) override {
+    const absl::Span<const int64_t> bounds = BoundsOf(trace_, node);
+    const bool present = IsPresent(node, tick);
+    int64_t start = period_ > 0 ? tick - tick % period_ : 0;
+    // A bound changes nothing where its stretch is empty, or goes on in the next period.
+    for (int laps = period_ > 0 ? 2 : 1; laps > 0; --laps, start += period_) {
+      for (const auto* next = std::ranges::upper_bound(bounds, tick - start); next != bounds.end();
+           ++next) {
+        if (IsPresent(node, start + *next) != present) return start + *next;
+      }
+    }
+    return kNever;
+  }
+
  private:
   ChurnTrace trace_;
   int64_t period_;
@@ -65,6 +79,11 @@ class DrawnChurn : public Churn {
       stretch.end += DrawLength(stretch);
     }
     return stretch.online;
+  }
+
+  int64_t NextChange(int32_t node, int64_t tick) override {
+    IsPresent(node, tick);
+    return stretches_[node].end;
   }
 
  private:

@@ -36,6 +36,10 @@ class Churn {
 
   // For any one node, `tick` must never fall.
   virtual bool IsPresent(int32_t node, int64_t tick) = 0;
+  // The first later tick at which that changes, or `kNever`.
+  virtual int64_t NextChange(int32_t node, int64_t tick) = 0;
+
+  static constexpr int64_t kNever = INT64_MAX;
 };
 
 }  // namespace fedflock

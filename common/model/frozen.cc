@@ -1,22 +1,12 @@
 #include "common/model/frozen.h"
 
-#include <fnmatch.h>
-
 #include <ranges>
 
+#include "common/model/graph.h"
 #include "common/model/operators.h"
 
 namespace fedflock {
 namespace {
-
-// A pattern that names a module stands for all of its parameters.
-bool Matches(const std::string& pattern, const pb::StateTensor& tensor) {
-  const auto matches = [&](const std::string& name) {
-    return fnmatch(pattern.c_str(), name.c_str(), 0) == 0 ||
-           fnmatch((pattern + ".*").c_str(), name.c_str(), 0) == 0;
-  };
-  return matches(tensor.name()) || std::ranges::any_of(tensor.aliases(), matches);
-}
 
 std::set<std::string> ValuesWithGradient(const pb::Graph& graph) {
   std::set<std::string> reached{graph.loss().empty() ? graph.output() : graph.loss()};
@@ -52,11 +42,8 @@ absl::Status ChooseFrozen(const pb::Model& options, pb::ModelGraph& model) {
     any = any || !tensor.is_frozen();
   }
   if (!unmatched.empty()) {
-    constexpr size_t kShown = 12;
     return BadInput("model.trainable: expected `", *unmatched.begin(),
-                    "` to match a parameter, found none among ",
-                    absl::StrJoin(absl::MakeSpan(names).subspan(0, kShown), ", "),
-                    names.size() > kShown ? " and so on" : "");
+                    "` to match a parameter, found none among ", FirstNames(names));
   }
   if (any) return absl::OkStatus();
   return BadInput("model: expected some parameters",

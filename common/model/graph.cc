@@ -1,6 +1,10 @@
 #include "common/model/graph.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
+
+#include "absl/strings/str_join.h"
 
 namespace fedflock {
 
@@ -11,6 +15,20 @@ const pb::Argument& ArgumentOf(const pb::Node& node, std::string_view name) {
 
 Extent ExtentOf(absl::Span<const int64_t> values, Extent fallback) {
   return values.empty() ? fallback : Extent{values.front(), values.back()};
+}
+
+bool Matches(const std::string& pattern, const pb::StateTensor& tensor) {
+  const auto matches = [&](const std::string& name) {
+    return fnmatch(pattern.c_str(), name.c_str(), 0) == 0 ||
+           fnmatch((pattern + ".*").c_str(), name.c_str(), 0) == 0;
+  };
+  return matches(tensor.name()) || std::ranges::any_of(tensor.aliases(), matches);
+}
+
+std::string FirstNames(absl::Span<const std::string> names) {
+  constexpr size_t kShown = 12;
+  return absl::StrJoin(names.subspan(0, kShown), ", ") +
+         (names.size() > kShown ? " and so on" : "");
 }
 
 int64_t ParameterCount(const pb::ModelGraph& model) {

@@ -27,6 +27,11 @@ struct Extent {
 // Reads a list of one or two numbers, or gives `fallback` for an empty one.
 Extent ExtentOf(absl::Span<const int64_t> values, Extent fallback);
 
+// By a shell's pattern. One that names a module stands for all of its tensors.
+bool Matches(const std::string& pattern, const pb::StateTensor& tensor);
+// A few of them, for a message.
+std::string FirstNames(absl::Span<const std::string> names);
+
 int64_t ParameterCount(const pb::ModelGraph& model);
 
 // The size of one copy of the parameters and buffers that are not frozen.

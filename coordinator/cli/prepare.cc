@@ -4,10 +4,12 @@
 #include <ranges>
 
 #include "common/experiment/experiment.h"
+#include "common/methods.h"
 #include "common/model/frozen.h"
 #include "coordinator/exported/exported_model.h"
 #include "coordinator/import/formats/churn_trace.h"
 #include "coordinator/import/formats/edge_list.h"
+#include "coordinator/import/formats/speed_file.h"
 #include "coordinator/import/import.h"
 #include "coordinator/plan.h"
 
@@ -78,6 +80,30 @@ absl::StatusOr<std::string> PutChurnTrace(const pb::Experiment& experiment, int6
                   ". Lower `rounds`, raise `ticks_per_unit` or set `repeat: true`");
 }
 
+absl::Status PutDeviceFiles(const pb::Devices& devices, int64_t clients, const BlobStore& blobs,
+                            pb::Submission& submission) {
+  if (devices.availability().has_trace()) {
+    const pb::Churn::Trace& file = devices.availability().trace();
+    ASSIGN_OR_RETURN(const ChurnTrace trace,
+                     Prefixed("devices.availability",
+                              ReadChurnTrace(file.path(), file.ticks_per_unit(), clients)));
+    ASSIGN_OR_RETURN(*submission.mutable_churn_trace(), trace.Put(blobs));
+  }
+  DeviceSpeeds speeds;
+  bool any = false;
+  for (int speed = 0; speed < kSpeeds; ++speed) {
+    const pb::Rate* rate = RateOf(devices, speed);
+    if (rate == nullptr || !rate->has_file()) continue;
+    ASSIGN_OR_RETURN(speeds.tables[speed], Prefixed(absl::StrCat("devices.", kSpeedKeys[speed]),
+                                                    ReadSpeedFile(rate->file(), clients)));
+    any = true;
+  }
+  if (any) {
+    ASSIGN_OR_RETURN(*submission.mutable_device_speeds(), speeds.Put(blobs));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<PlannedRun> PrepareRun(pb::Experiment experiment, const pb::RunOptions& options,
@@ -93,7 +119,7 @@ absl::StatusOr<PlannedRun> PrepareRun(pb::Experiment experiment, const pb::RunOp
   }
   ASSIGN_OR_RETURN(const ImportedData data, ImportFor(experiment, exported.graph, blobs));
   std::cerr << data.warnings;
-  ASSIGN_OR_RETURN(run.store, Store::Open(data.ref, blobs));
+  ASSIGN_OR_RETURN(run.store, OpenTrainingStore(experiment, data.ref, blobs));
   ASSIGN_OR_RETURN(run.model, PlanRun(experiment, run.store, exported.graph,
                                       {data.train_source, data.test_source}));
   RETURN_IF_ERROR(PutStartingWeights(experiment, std::move(exported.weights), run, blobs));
@@ -102,6 +128,7 @@ absl::StatusOr<PlannedRun> PrepareRun(pb::Experiment experiment, const pb::RunOp
       Prefixed("gossip.topology", PutGraph(experiment.gossip(), run.store.clients(), blobs)));
   ASSIGN_OR_RETURN(*run.submission.mutable_churn_trace(),
                    Prefixed("gossip.churn", PutChurnTrace(experiment, run.store.clients(), blobs)));
+  RETURN_IF_ERROR(PutDeviceFiles(experiment.devices(), run.store.clients(), blobs, run.submission));
   *run.submission.mutable_store() = data.ref;
   *run.submission.mutable_experiment() = std::move(experiment);
   return run;

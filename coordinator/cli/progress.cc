@@ -33,6 +33,19 @@ std::string Rate(double per_second) {
   return absl::StrFormat("%.*f", per_second < 1 ? 3 : (per_second < 100 ? 1 : 0), per_second);
 }
 
+std::string WhyEmpty(const pb::RoundMetrics& round) {
+  const auto dropped =
+      std::ranges::find(round.counts(), "dropped_clients", &pb::RoundMetrics::Count::name);
+  const bool is_private =
+      std::ranges::count(round.measures(), "epsilon", &pb::RoundMetrics::Figure::name) > 0;
+  std::string_view why =
+      is_private ? "no client with data was drawn" : "none of its clients has data";
+  if (dropped != round.counts().end() && dropped->value() > 0)
+    why = "all of its clients were dropped";
+  return absl::StrCat("the round is empty, since ", why, "; the model is unchanged",
+                      is_private ? " but for any central noise" : "");
+}
+
 int64_t TerminalColumns() {
   winsize size{};
   return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 100;
@@ -63,10 +76,17 @@ std::string DescribeStart(const pb::RunEvent::Started& started) {
 }
 
 std::string DescribeScore(const pb::RoundMetrics& round) {
-  if (const double accuracy = FigureOf(round, "test_accuracy"); !std::isnan(accuracy))
-    return absl::StrFormat("accuracy %.2f%%", 100 * accuracy);
+  std::vector<std::string> accuracies;
   for (const auto& [name, words] :
-       {std::pair("test_nmi", "NMI"), {"test_loss", "test loss"}, {"local_rmse", "local RMSE"}}) {
+       {std::pair("test_accuracy", "accuracy"), {"pooled_accuracy", "clients' pooled accuracy"}}) {
+    if (const double accuracy = FigureOf(round, name); !std::isnan(accuracy))
+      accuracies.push_back(absl::StrFormat("%s %.2f%%", words, 100 * accuracy));
+  }
+  if (!accuracies.empty()) return absl::StrJoin(accuracies, ", ");
+  for (const auto& [name, words] : {std::pair("test_nmi", "NMI"),
+                                    {"test_loss", "test loss"},
+                                    {"local_rmse", "local RMSE"},
+                                    {"pooled_loss", "clients' pooled loss"}}) {
     if (const double value = FigureOf(round, name); !std::isnan(value))
       return absl::StrFormat("%s %.4g", words, value);
   }
@@ -125,7 +145,7 @@ void Progress::Warn(const pb::RoundMetrics& round) {
     return;
   const std::string what =
       diverged.empty()
-          ? "the round is empty, since none of its clients has data; the model is unchanged"
+          ? WhyEmpty(round)
           : absl::StrCat(diverged.size() == 1 ? "client " : "clients ",
                          absl::StrJoin(diverged.subspan(0, kMaxNamedClients), ", "),
                          diverged.size() > kMaxNamedClients ? ", ..." : "",

@@ -136,9 +136,9 @@ std::string FigureText(std::string_view name, double value, int digits) {
 
 std::vector<std::string> MainFigures(const std::map<std::string, double>& latest) {
   std::vector<std::string> names;
-  for (const char* name :
-       {"test_accuracy", "validation_accuracy", "local_accuracy", "test_rmse", "local_rmse",
-        "test_nmi", "test_loss", "validation_loss", "train_loss", "consensus_distance"}) {
+  for (const char* name : {"test_accuracy", "validation_accuracy", "pooled_accuracy",
+                           "local_accuracy", "test_rmse", "local_rmse", "test_nmi", "test_loss",
+                           "validation_loss", "train_loss", "consensus_distance"}) {
     if (latest.contains(name) && !std::isnan(latest.at(name))) names.emplace_back(name);
   }
   return names;

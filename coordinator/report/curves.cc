@@ -49,6 +49,7 @@ void Curves::Add(const Json& row) {
       Series& total = totals_[name];
       total.Add(last_round_, total.latest + value);
     }
+    if (name == "simulated_seconds") totals_[name].Add(last_round_, value);
   }
 }
 

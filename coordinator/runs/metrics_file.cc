@@ -16,6 +16,9 @@ Json RowOf(const pb::RoundMetrics& round) {
   }
   for (const int64_t client : round.diverged_clients()) row["diverged_clients"].push_back(client);
   if (round.skipped_steps() > 0) row["skipped_steps"] = round.skipped_steps();
+  for (const pb::RoundMetrics::Count& count : round.counts()) row[count.name()] = count.value();
+  for (const pb::RoundMetrics::Figure& measure : round.measures())
+    row[measure.name()] = measure.value();
   for (const pb::RoundMetrics::Figure& figure : round.figures())
     row[figure.name()] = figure.value();
   return row;
@@ -68,8 +71,8 @@ absl::StatusOr<MetricsFile> MetricsFile::Open(const fs::path& path, std::optiona
 }
 
 void MetricsFile::Count(Json row) {
-  for (const char* name :
-       {"clients", "examples", "bytes_sent", "bytes_lost", "messages_sent", "messages_lost"}) {
+  for (const char* name : {"clients", "examples", "bytes_sent", "bytes_lost", "messages_sent",
+                           "messages_lost", "dropped_clients"}) {
     if (row.contains(name))
       totals_[name] = totals_.value(name, int64_t{0}) + row[name].get<int64_t>();
   }

@@ -88,6 +88,8 @@ pb::Checkpoint DescribeRun(const PlannedRun& run) {
     inputs["the frozen part of the model"] = submission.frozen_weights();
   if (!submission.graph().empty()) inputs["the graph"] = submission.graph();
   if (!submission.churn_trace().empty()) inputs["the churn trace"] = submission.churn_trace();
+  if (!submission.device_speeds().empty())
+    inputs["a file of the devices' speeds"] = submission.device_speeds();
   return checkpoint;
 }
 

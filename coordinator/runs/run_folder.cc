@@ -19,7 +19,7 @@ namespace {
 
 // While a finished run goes on for more rounds, its results are kept under other names, so that
 // they are neither lost nor taken for the new ones. The summary goes first.
-constexpr std::array kResultFiles{kSummaryFile, kModelFile, kNodesFile};
+constexpr std::array kResultFiles{kSummaryFile, kModelFile, kNodesFile, kClientsFile};
 
 fs::path SetAsideName(const fs::path& folder, std::string_view name) {
   return folder / absl::StrCat("earlier-", name);
@@ -111,7 +111,9 @@ absl::Status RunFolder::StartFiles() {
                                      [this](const Json& row) { report_->AddRow(row); }));
   RETURN_IF_ERROR(
       WriteFileAtomically(folder / kExperimentFile, ToYaml(run_.submission.experiment())));
-  if (checkpoints_.latest().round() < run_.submission.experiment().rounds())
+  const pb::Checkpoint& latest = checkpoints_.latest();
+  if (latest.round() < run_.submission.experiment().rounds() &&
+      latest.standing().stop_reason().empty())
     RETURN_IF_ERROR(SetResultsAside(folder));
   metrics_ = std::make_unique<MetricsFile>(std::move(metrics));
   return absl::OkStatus();
@@ -140,7 +142,7 @@ void RunFolder::Abandon(std::string_view state) {
   if (metrics_ != nullptr) report_->End(state).IgnoreError();
 }
 
-absl::Status RunFolder::WriteModel(const std::string& hash) const {
+absl::Status RunFolder::WriteModel(const std::string& hash, std::string_view file_name) const {
   ASSIGN_OR_RETURN(const MappedFile weights, blobs_.Map(hash));
   MappedFile frozen;
   if (!run_.model.frozen().empty()) {
@@ -153,16 +155,26 @@ absl::Status RunFolder::WriteModel(const std::string& hash) const {
   RETURN_IF_ERROR(file->Append(layout.header));
   for (const std::string& name : layout.names)
     RETURN_IF_ERROR(file->Append(tensors.tensors.at(name).bytes));
-  return file->Commit(place_.folder / kModelFile);
+  return file->Commit(place_.folder / file_name);
+}
+
+absl::Status RunFolder::WriteClientScores(std::string_view lines) const {
+  return WriteFileAtomically(place_.folder / kClientScoresFile, lines);
+}
+
+absl::Status RunFolder::WriteModels(const pb::Results& results) const {
+  RETURN_IF_ERROR(WriteModel(results.weights(), kModelFile));
+  if (results.nodes().empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const MappedFile file, blobs_.Map(results.nodes()));
+  return WriteFileAtomically(
+      place_.folder / (run_.submission.experiment().has_gossip() ? kNodesFile : kClientsFile),
+      file.bytes());
 }
 
 absl::Status RunFolder::Finish(const pb::RunEvent::Started& started, const pb::Results& results,
-                               absl::Span<const pb::WorkerTotals> totals) {
-  RETURN_IF_ERROR(WriteModel(results.weights()));
-  if (!results.nodes().empty()) {
-    ASSIGN_OR_RETURN(const MappedFile file, blobs_.Map(results.nodes()));
-    RETURN_IF_ERROR(WriteFileAtomically(place_.folder / kNodesFile, file.bytes()));
-  }
+                               absl::Span<const pb::WorkerTotals> totals,
+                               const pb::Standing& standing) {
+  RETURN_IF_ERROR(WriteModels(results));
   Json devices;
   Json workers;
   for (int rank = 0; rank < started.workers_size(); ++rank) {
@@ -190,6 +202,12 @@ absl::Status RunFolder::Finish(const pb::RunEvent::Started& started, const pb::R
   if (run_.submission.experiment().has_gossip())
     summary["graph"] = {{"edges", started.engine().graph_edges()},
                         {"parts", started.engine().graph_parts()}};
+  if (standing.best_round() > 0) {
+    summary["best"] = {{"metric", run_.submission.experiment().stop().metric()},
+                       {"round", standing.best_round()},
+                       {"value", standing.best()}};
+  }
+  if (!standing.stop_reason().empty()) summary["stop_reason"] = standing.stop_reason();
   report_failure_ = report_->End("done");
   RETURN_IF_ERROR(WriteFileAtomically(place_.folder / kSummaryFile, summary.dump(2) + "\n"));
   std::error_code ignored;
@@ -223,8 +241,8 @@ absl::StatusOr<std::vector<std::pair<std::string, MappedFile>>> MapRunFiles(cons
   for (const auto& entry : fs::directory_iterator(folder / kCheckpointFolder / "blobs", ignored)) {
     if (!entry.path().filename().string().starts_with('.')) RETURN_IF_ERROR(add(entry.path()));
   }
-  for (const std::string_view name :
-       {kReportFile, kBoardFile, kTimelineFile, kSetupFile, kMetricsFile, kExperimentFile})
+  for (const std::string_view name : {kBestFile, kClientScoresFile, kReportFile, kBoardFile,
+                                      kTimelineFile, kSetupFile, kMetricsFile, kExperimentFile})
     RETURN_IF_ERROR(add(folder / name));
   std::ranges::reverse(files);
   return files;

@@ -40,9 +40,14 @@ class RunFolder {
   absl::Status AddRound(const pb::RoundMetrics& round);
   // Of every round that is played, even again. `reports` are by rank.
   void AddActivity(int64_t round, absl::Span<const pb::Report> reports);
-  // The blobs must hold the results. `totals` are in the order of the workers.
+  // Replaces those of the last evaluation.
+  absl::Status WriteClientScores(std::string_view lines) const;
+  // The blobs must hold the weights, and for the next two, the results.
+  absl::Status WriteModel(const std::string& hash, std::string_view file_name) const;
+  absl::Status WriteModels(const pb::Results& results) const;
+  // `totals` are in the order of the workers.
   absl::Status Finish(const pb::RunEvent::Started& started, const pb::Results& results,
-                      absl::Span<const pb::WorkerTotals> totals);
+                      absl::Span<const pb::WorkerTotals> totals, const pb::Standing& standing);
   // For a run that is left unfinished, as `state` says.
   void Abandon(std::string_view state);
   // Why the report is missing or old, if it is.
@@ -50,7 +55,6 @@ class RunFolder {
 
  private:
   absl::Status StartFiles();
-  absl::Status WriteModel(const std::string& hash) const;
 
   const RunPlace& place_;
   const PlannedRun& run_;

@@ -3,9 +3,9 @@
 namespace fedflock {
 
 absl::Status CheckFree(const fs::path& folder) {
-  for (const std::string_view name :
-       {kMetricsFile, kExperimentFile, kModelFile, kNodesFile, kSummaryFile, kCheckpointFolder,
-        kReportFile, kSetupFile, kTimelineFile}) {
+  for (const std::string_view name : {kMetricsFile, kExperimentFile, kModelFile, kNodesFile,
+                                      kClientsFile, kBestFile, kClientScoresFile, kSummaryFile,
+                                      kCheckpointFolder, kReportFile, kSetupFile, kTimelineFile}) {
     std::error_code ignored;
     if (!fs::exists(folder / name, ignored)) continue;
     return BadInput("--out: ", folder.string(), " already holds a run: it has ", name,

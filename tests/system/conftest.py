@@ -5,7 +5,7 @@ import socket
 import pytest
 from support import run, small_experiment
 from system.faults import heavy_federated
-from system.processes import Process
+from system.processes import starter
 from system.service import Service
 
 
@@ -28,15 +28,8 @@ def undisturbed(heavy):
 @pytest.fixture
 def start(tmp_path):
     """Starts commands in the background, and ends them after the test."""
-    started = []
-
-    def start_process(*args, **options):
-        started.append(Process(tmp_path / f"{args[0]}{len(started)}.log", *args, **options))
-        return started[-1]
-
-    yield start_process
-    for process in reversed(started):
-        process.kill()
+    with starter(tmp_path) as start_process:
+        yield start_process
 
 
 @pytest.fixture

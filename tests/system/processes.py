@@ -137,3 +137,19 @@ class Process:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
         self.wait()
+
+
+@contextlib.contextmanager
+def starter(folder):
+    """Gives a function that starts commands in the background, and ends them afterwards."""
+    started = []
+
+    def start(*args, **options):
+        started.append(Process(folder / f"{args[0]}{len(started)}.log", *args, **options))
+        return started[-1]
+
+    try:
+        yield start
+    finally:
+        for process in reversed(started):
+            process.kill()

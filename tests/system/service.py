@@ -1,9 +1,10 @@
 """A coordinator and its workers, for the length of a test."""
 
+import contextlib
 import os
 
 from support import Run, fedflock, parse_json
-from system.processes import ANY_PORT
+from system.processes import ANY_PORT, starter
 
 
 class Service:
@@ -90,3 +91,12 @@ class Service:
         """Waits for a run to succeed, and fetches it."""
         self.ask("watch", run)
         return self.fetch(run, f"fetched{run}")
+
+
+@contextlib.contextmanager
+def lasting_service(folder, workers, **options):
+    """For many short runs, which then need not each start their workers."""
+    with starter(folder) as start:
+        service = Service(folder, start)
+        service.add_workers(workers, **options)
+        yield service

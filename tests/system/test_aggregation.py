@@ -10,6 +10,7 @@ from support import (
     blobs,
     error_line,
     kind,
+    regression,
     run,
     write_experiment,
 )
@@ -18,21 +19,6 @@ NORMALIZED = ["batch_norm2d", "flatten", kind("linear", out_features=3)]
 # With momentum 1, a client's running statistics are those of its last batch.
 LAST_BATCH = [kind("batch_norm2d", momentum=1), *NORMALIZED[1:]]
 IMAGE = (1, 2, 2)
-
-
-def regression(folder, x, y, clients, *, bias=False, **changes):
-    """A zero linear model. Where x is 1, one step takes a client's weight to its mean target."""
-    x = np.array(x, np.float32).reshape(len(y), -1)
-    keys = {
-        "rounds": 1,
-        "model": {"layers": [kind("linear", out_features=1, bias=bias)], "loss": "mse"},
-        "client": {"batch_size": 32, "optimizer": kind("sgd", lr=0.5)},
-    }
-    init = {"0.weight": np.zeros((1, x.shape[1]), np.float32)}
-    if bias:
-        init["0.bias"] = np.zeros(1, np.float32)
-    train = {"x": x, "y": np.array(y, np.float32), "client": clients}
-    return write_experiment(folder, keys | changes, train, init=init)
 
 
 def normalized_start(batches_tracked=0):

@@ -46,15 +46,15 @@ class AggregatorTest : public DeviceTest {
     tensor_->Begin(plan);
     const at::Tensor positions = at::arange(3, at::kLong);
     for (int i = 0; i < 3; ++i) {
-      host_->Add(i % 2, positions.narrow(0, i, 1),
+      host_->Add(i % 2, {{i}, positions.narrow(0, i, 1)},
                  {clients.floats.narrow(0, i, 1), clients.integers.narrow(0, i, 1)});
     }
-    tensor_->Add(0, positions.to(where()),
+    tensor_->Add(0, {{0, 1, 2}, positions.to(where())},
                  {clients.floats.to(where()), clients.integers.to(where())});
     EXPECT_TRUE(host_->LocalSum().ok());
     EXPECT_TRUE(tensor_->LocalSum().ok());
-    EXPECT_TRUE(host_->Step({1, 1}).ok());
-    EXPECT_TRUE(tensor_->Step({1, 1}).ok());
+    EXPECT_TRUE(host_->Step({1, 1}, {}).ok());
+    EXPECT_TRUE(tensor_->Step({1, 1}, {}).ok());
     const StepOutcome outcome = host_->Outcome();
     const StepOutcome other = tensor_->Outcome();
     EXPECT_EQ(other.stepped, outcome.stepped);

@@ -38,8 +38,8 @@ class Study {
   // Each client's trained floats, then its loss and its skipped steps.
   at::Tensor Train(StackedEngine& engine, Device& device, int64_t round = 1) const {
     struct Collector : ResultSink {
-      void Add(int /*thread*/, const at::Tensor& positions, const ModelState& states) override {
-        floats.index_copy_(0, positions, states.floats);
+      void Add(int /*thread*/, const Positions& positions, const ModelState& states) override {
+        floats.index_copy_(0, positions.device, states.floats);
       }
       at::Tensor floats;
     } collector;

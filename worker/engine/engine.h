@@ -10,6 +10,25 @@
 
 namespace fedflock {
 
+// Some of a request's visits, by their positions in it.
+struct Positions {
+  absl::Span<const int64_t> host;
+  // The same, as int64 on the engine's device.
+  at::Tensor device;
+};
+
+// Gives clients a start of their own, just before they train.
+class StartSource {
+ public:
+  virtual ~StartSource() = default;
+
+  // Row i of `states` holds the request's start for the client at `positions[i]`, and may be
+  // changed. Where the request has a `guide_strength`, row i of `guides` must be written. Threads
+  // of the pool call it at once.
+  virtual void Prepare(absl::Span<const int64_t> positions, const ModelState& states,
+                       const at::Tensor& guides) = 0;
+};
+
 struct TrainRequest {
   // Longest first, and none of an empty client.
   absl::Span<const Visit> visits;
@@ -18,6 +37,9 @@ struct TrainRequest {
   double lr_factor = 1;
   // Checked between steps.
   const std::atomic<bool>& cancelled;
+  StartSource* source = nullptr;
+  // The factor on the job's `Guidance`. Any but 0 needs a `source`.
+  float guide_strength = 0;
 };
 
 // Takes the clients' results as they finish.
@@ -25,10 +47,11 @@ class ResultSink {
  public:
   virtual ~ResultSink() = default;
 
-  // Row i of `states` is the client at `positions[i]` of the request: its model, or where the job
-  // returns gradients, its mean gradient and its buffers. The tensors are on the engine's device,
-  // and good only during the call. Threads of the pool call it at once, each with its number.
-  virtual void Add(int thread, const at::Tensor& positions, const ModelState& states) = 0;
+  // Row i of `states` is the client at the i-th of `positions`: its model, or where the job returns
+  // gradients, its mean gradient and its buffers. The tensors are on the engine's device, may be
+  // changed, and are good only during the call. Threads of the pool call it at once, each with its
+  // number.
+  virtual void Add(int thread, const Positions& positions, const ModelState& states) = 0;
 };
 
 // One model of a stack, and some rows of a table. There is at least one.
@@ -62,6 +85,10 @@ class Engine {
   // correct answers, as doubles of the shape [batches, 2].
   virtual absl::StatusOr<at::Tensor> Evaluate(const ModelState& state, int64_t first,
                                               int64_t end) = 0;
+
+  // Returns those two sums for each query on the test table, as doubles of the shape [queries, 2].
+  virtual absl::StatusOr<at::Tensor> ScoreEach(const ModelState& states,
+                                               absl::Span<const Query> queries) = 0;
 
   // Runs each query in evaluation mode on the store's `table`. It waits for the device.
   virtual absl::Status Predict(const ModelState& states, const Table& table,

@@ -4,13 +4,18 @@
 
 #include "common/experiment/schema.h"
 #include "common/model/graph.h"
-#include "common/protocol.h"
 
 namespace fedflock {
 
 int64_t Job::LargestBatch() const {
   const int64_t size = experiment.client().batch_size();
   return std::clamp<int64_t>(store.largest_client(), 1, size == kWord ? INT64_MAX : size);
+}
+
+Job::Guidance Job::guidance() const {
+  const pb::Algorithm& algorithm = experiment.federated().algorithm();
+  if (algorithm.has_scaffold()) return Guidance::kDrift;
+  return algorithm.has_fedprox() || algorithm.has_ditto() ? Guidance::kPull : Guidance::kNone;
 }
 
 int64_t Job::TestSetBatches() const {
@@ -44,7 +49,7 @@ void ClientBatches::Start(const Visit& visit) {
   order_.assign(rows.begin(), rows.end());
   batch_size_ = job_.LargestBatch();
   step_ = 0;
-  steps_ = LocalWorkOf(job_.experiment, std::ssize(rows)).steps;
+  steps_ = visit.Work(job_).steps;
   position_ = std::ssize(rows);
 }
 

@@ -7,6 +7,7 @@
 #include "absl/types/span.h"
 #include "common/data/store.h"
 #include "common/model/learners.h"
+#include "common/protocol.h"
 #include "common/random.h"
 #include "proto/experiment.pb.h"
 #include "proto/graph.pb.h"
@@ -27,6 +28,16 @@ struct Job {
   // How many parts of the model have their gradient divided by their age; 0 for none.
   int64_t AgedParts() const { return experiment.gossip().node().partitioned().parts(); }
   int64_t LargestBatch() const;
+
+  // What a client's steps do with its guide: a vector that it is given, of the parameters' size.
+  enum class Guidance : uint8_t {
+    kNone,
+    // The weights minus the guide are added to each gradient.
+    kPull,
+    // After each step, the learning rate times the guide is taken from the weights.
+    kDrift
+  };
+  Guidance guidance() const;
 
   struct Batch {
     const Table& table;
@@ -50,6 +61,12 @@ struct Visit {
   int64_t start_row = 0;
   // For gossip: that model's age, or the age of each of its parts.
   absl::Span<const int64_t> ages;
+  // With 0, it takes as many as the experiment says.
+  int64_t steps = 0;
+
+  LocalWork Work(const Job& job) const {
+    return LocalWorkOf(job.experiment, job.store.ClientSize(client), steps);
+  }
 };
 
 inline constexpr int kAugmentation = -1;

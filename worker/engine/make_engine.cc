@@ -10,6 +10,7 @@
 #include "worker/engine/memory_plan.h"
 #include "worker/engine/native/native_network.h"
 #include "worker/engine/threaded_engine.h"
+#include "worker/engine/torch/cpu_products.h"
 #include "worker/engine/torch/lane_choice.h"
 #include "worker/engine/torch/stacked_engine.h"
 #include "worker/engine/torch/torch_network.h"
@@ -35,6 +36,8 @@ class Factory {
       return std::move(result_);
     }
     if (OnCpu()) NoteCpuPrecision(precision);
+    // For every engine, or a method's products would round by what this process ran before.
+    if (OnCpu()) UseNativeProducts();
     const bool stacked = !OnCpu() || options_.stack() > 1 || precision == pb::Experiment::fp16;
     if (stacked && options_.engine() == pb::RunOptions::NATIVE) {
       return BadInput(

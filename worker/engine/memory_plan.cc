@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/methods.h"
 #include "common/model/graph.h"
 #include "common/model/operators.h"
 #include "worker/flat/optimizer.h"
@@ -36,9 +37,15 @@ MemoryNeeds MemoryNeeds::OfThreads(const Job& job, int64_t pass_rows, int64_t te
   // A client has its model, its gradient and a partial sum of twice the width; each layer's output
   // has a gradient.
   const int64_t model = StateBytes(job.model);
-  return {.shared = (3 + Moments(job.experiment.federated().server_optimizer())) * model +
+  const pb::Federated& federated = job.experiment.federated();
+  const int64_t guides = job.guidance() == Job::Guidance::kNone ? 0 : 1;
+  // A rule other than the mean holds every update of a round.
+  const int64_t updates = job.experiment.has_gossip() || federated.aggregator().has_mean()
+                              ? 0
+                              : UpdatesPerRound(job.experiment, job.store.clients());
+  return {.shared = (3 + Moments(federated.server_optimizer()) + 3 * guides + updates) * model +
                     std::ssize(job.frozen_weights),
-          .per_client = (4 + Moments(job.experiment.client().optimizer())) * model +
+          .per_client = (4 + Moments(job.experiment.client().optimizer()) + 3 * guides) * model +
                         (2 * pass_rows + std::min(test_pass_rows, TestRows(job))) * RowBytes(job)};
 }
 

@@ -52,8 +52,10 @@ class Trainer {
         part_of_(part_of),
         batches_(job),
         state_(ModelState::Zeros(layout_, at::kCPU, {1})),
-        position_(at::zeros({1}, at::kLong)),
-        pointers_(HostStates(state_)[0]) {}
+        pointers_(HostStates(state_)[0]) {
+    if (guidance_ != Job::Guidance::kNone)
+      guide_ = at::zeros({1, layout_.parameter_size()}, at::kFloat);
+  }
 
   // Returns the sum of the losses.
   double Train(const TrainRequest& request, int64_t position, HostState start, int thread,
@@ -61,6 +63,10 @@ class Trainer {
     const HostState state = pointers_;
     std::copy_n(start.floats, layout_.float_size(), state.floats);
     std::copy_n(start.integers, layout_.integer_size(), state.integers);
+    position_ = position;
+    if (request.source != nullptr) request.source->Prepare(positions_.host, state_, guide_);
+    const float pull = guidance_ == Job::Guidance::kPull ? request.guide_strength : 0;
+    const float drift = guidance_ == Job::Guidance::kDrift ? request.guide_strength : 0;
     const UpdateRule& rule = optimizer_.rule();
     if (rule.moments() > 0) first_moment_.assign(layout_.parameter_size(), 0);
     if (rule.moments() > 1)
@@ -69,26 +75,33 @@ class Trainer {
     double loss = 0;
     for (batches_.Start(request.visits[position]); batches_.Next();) {
       if (request.cancelled) return loss;
-      loss += Step(state, optimizer_.SizeOf(batches_.step(), request.lr_factor));
+      const StepSize<float> size = optimizer_.SizeOf(batches_.step(), request.lr_factor);
+      loss += Step(state, size, pull);
+      if (drift != 0) BlendWithGuide(state, 1, -size.rate * drift, state.floats);
     }
     if (job_.ReturnsGradient()) {
       std::ranges::copy(gradient_, state.floats);
       std::ranges::fill(gradient_, 0);
     }
-    *position_.data_ptr<int64_t>() = position;
-    sink.Add(thread, position_, state_);
+    sink.Add(thread, positions_, state_);
     return loss;
   }
 
  private:
-  double Step(HostState state, StepSize<float> size) {
-    if (steps_plainly_ && network_->CanStepInPlace(std::ssize(batches_.rows()))) {
+  void BlendWithGuide(HostState state, float own_weight, float guide_weight, float* out) const {
+    FlatKernels::Get().Blend(state.floats, own_weight, guide_.const_data_ptr<float>(), guide_weight,
+                             out, layout_.parameter_size());
+  }
+
+  double Step(HostState state, StepSize<float> size, float pull) {
+    if (steps_plainly_ && pull == 0 && network_->CanStepInPlace(std::ssize(batches_.rows()))) {
       return network_->AddGradient(batches_, state, -size.rate, state.floats);
     }
     gradient_.resize(layout_.parameter_size());
     if (job_.ReturnsGradient()) {
       return network_->AddGradient(batches_, state, batches_.share(), gradient_.data());
     }
+    if (pull != 0) BlendWithGuide(state, pull, -pull, gradient_.data());
     const double loss = network_->AddGradient(batches_, state, 1, gradient_.data());
     if (!part_of_.empty()) {
       ages_.clear();
@@ -111,7 +124,10 @@ class Trainer {
                               (!job_.ReturnsGradient() && optimizer_.IsPlain() && part_of_.empty());
   ClientBatches batches_;
   ModelState state_;
-  at::Tensor position_;
+  const Job::Guidance guidance_ = job_.guidance();
+  at::Tensor guide_;
+  int64_t position_ = 0;
+  const Positions positions_{{&position_, 1}, HostView(&position_, {1}, at::kLong)};
   const HostState pointers_;
   // Zero between steps, and empty until a step needs it.
   FloatBuffer gradient_;
@@ -152,8 +168,7 @@ class ThreadedEngine final : public Engine {
           trainer->Train(request, position, starts[visits[position].start_row], thread, sink);
     };
     constexpr int64_t kNanosPerVisit = 150;
-    const int64_t examples =
-        LocalWorkOf(job_.experiment, job_.store.ClientSize(visits[0].client)).examples;
+    const int64_t examples = visits[0].Work(job_).examples;
     RETURN_IF_ERROR(ForEach(std::ssize(visits), kNanosPerVisit + examples * example_nanos_, train));
     if (request.cancelled) return absl::CancelledError("the run was cancelled");
     return figures;
@@ -171,6 +186,26 @@ class ThreadedEngine final : public Engine {
           sums[2 * index] = score.loss;
           sums[2 * index + 1] = score.correct;
         }));
+    return scores;
+  }
+
+  absl::StatusOr<at::Tensor> ScoreEach(const ModelState& states,
+                                       absl::Span<const Query> queries) override {
+    at::Tensor scores = at::zeros({std::ssize(queries), 2}, at::kDouble);
+    if (queries.empty()) return scores;
+    double* sums = scores.data_ptr<double>();
+    const HostStates models(states);
+    const auto score = [&](int thread, int64_t index) {
+      const auto& [row, rows] = queries[index];
+      for (size_t first = 0; first < rows.size(); first += kTestBatchRows) {
+        const auto [loss, correct] = ScorerOf(thread).ScoreBatch(
+            job_, {job_.store.test(), rows.subspan(first, kTestBatchRows)}, models[row]);
+        sums[2 * index] += loss;
+        sums[2 * index + 1] += correct;
+      }
+    };
+    RETURN_IF_ERROR(
+        ForEach(std::ssize(queries), std::ssize(queries[0].rows) * example_nanos_, score));
     return scores;
   }
 

@@ -38,6 +38,14 @@ struct SumPlan {
   std::vector<double> bounds;
 };
 
+// How the sums become means.
+struct Averaging {
+  // With 0, they are divided by the weight of the accepted clients.
+  double denominator = 0;
+  // A factor on the parameters' mean.
+  double gain = 1;
+};
+
 struct StepOutcome {
   // Whether the model took a step: not after an overflow, nor in a round without weight.
   bool stepped = false;
@@ -71,7 +79,7 @@ class Aggregator : public ResultSink {
 
   virtual void Begin(const SumPlan& plan) = 0;
   virtual absl::StatusOr<at::Tensor> LocalSum() = 0;
-  virtual absl::Status Step(StepSize<float> size) = 0;
+  virtual absl::Status Step(StepSize<float> size, Averaging averaging) = 0;
   // The only call that waits for the device.
   virtual StepOutcome Outcome() = 0;
 };

@@ -1,26 +1,45 @@
 #include "worker/federated/federated_worker.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <numeric>
-#include <optional>
 
-#include "common/protocol.h"
-#include "worker/flat/kernels.h"
+#include "common/host.h"
+#include "common/methods.h"
+#include "common/model/graph.h"
+#include "worker/federated/personal_models.h"
 
 namespace fedflock {
 namespace {
 
-// A round's total stays below 2^kSumBits, so it converts to and from a double exactly.
-constexpr int kSumBits = 50;
-// An update may be 2^kHeadroomBits times its tensor's largest value. That leaves the mean 38 bits
-// below that value, against the 24 of a float.
-constexpr int kHeadroomBits = 12;
-// Smaller tensors, such as biases that start at zero, get the range of this magnitude.
-constexpr float kSmallestMagnitude = 0x1p-6F;
-// Each time an update does not fit, its tensor's range grows by this many bits.
-constexpr int kCoarseningBits = 12;
+// Beyond this the clients' state goes to a file, which the system caches while it has memory to
+// spare.
+constexpr int64_t kMaxHostStateBytes = int64_t{1} << 30;
+
+// How many sets of a model's size the method keeps for each client.
+int64_t RowSets(const pb::Federated& federated) {
+  const pb::Compression& compression = federated.compression();
+  return int{HasPersonalModels(federated)} + int{federated.algorithm().has_scaffold()} +
+         int{federated.algorithm().has_fedbuff()} +
+         int{compression.has_top_k() && compression.top_k().error_feedback()};
+}
+
+ClientMemory::Budget BudgetOf(const pb::Command::Start& start, const PlannedEngine& engine) {
+  const int64_t sets = std::max<int64_t>(RowSets(start.submission().experiment().federated()), 1);
+  // The workers may share a host.
+  int64_t host =
+      std::min(kMaxHostStateBytes, FreeMemoryBytes() / 4 / std::max(start.peers_size(), 1));
+  if (const int64_t limit = start.submission().options().memory_limit(); limit > 0)
+    host = std::min(host, limit / 4);
+  return {engine.kept_bytes / sets, host / sets};
+}
+
+ClientRows* AddPersonalRows(const Job& job, const StateLayout& layout, ClientMemory& memory) {
+  const pb::Federated& federated = job.experiment.federated();
+  if (!HasPersonalModels(federated)) return nullptr;
+  return &memory.Add(
+      {layout, [&](int tensor) { return IsPersonal(federated, job.model.state(tensor)); }});
+}
 
 // From doubles of the shape [rows, 2].
 void CopyColumn(const at::Tensor& pairs, int column,
@@ -32,126 +51,136 @@ void CopyColumn(const at::Tensor& pairs, int column,
 
 }  // namespace
 
-FederatedWorker::FederatedWorker(const Job& job, const PlannedEngine& engine,
-                                 Collective& collective, const Weights& start, Device& device,
-                                 ThreadPool& pool, std::vector<std::string>& notes)
+int64_t FederatedWorker::WantedBytes(const Job& job) {
+  const int64_t clients = job.store.clients();
+  // Each tensor is padded to a cache line.
+  const int64_t row =
+      StateBytes(job.model) + kLineFloats * int64_t{sizeof(float)} * job.model.state_size();
+  return RowSets(job.experiment.federated()) * (clients + CohortSize(job.experiment, clients)) *
+         row;
+}
+
+FederatedWorker::FederatedWorker(const pb::Command::Start& start, const Job& job,
+                                 const PlannedEngine& engine, Collective& collective,
+                                 const Weights& weights, Device& device, ThreadPool& pool,
+                                 std::vector<std::string>& notes)
     : job_(job),
-      engine_(*engine.engine),
       planned_(engine),
-      notes_(notes),
       collective_(collective),
       device_(device),
-      server_optimizer_(job.experiment.federated().server_optimizer()) {
-  const AggregatorOptions options{engine_.layout(), server_optimizer_.rule(), job.ReturnsGradient(),
-                                  collective.rank(), collective.size()};
-  ModelState model = ModelState::From(start, engine_.layout(), device);
-  aggregator_ = device.torch().is_cpu() ? MakeHostAggregator(options, std::move(model), pool)
-                                        : MakeTensorAggregator(options, std::move(model), device);
-  Measure(start);
+      server_optimizer_(job.experiment.federated().server_optimizer()),
+      server_({engine.engine->layout(), server_optimizer_.rule(),
+               job.ReturnsGradient() || Pipeline::IsNeeded(job.experiment), collective.rank(),
+               collective.size()},
+              ModelState::From(weights, engine.engine->layout(), device), device, pool),
+      space_(job, engine.engine->layout(), device, !engine.stacked),
+      memory_(job.store.clients(), CohortSize(job.experiment, job.store.clients()),
+              BudgetOf(start, engine), collective, device),
+      context_{job,    *engine.engine, device,
+               pool,   collective,     server_,
+               space_, memory_,        AddPersonalRows(job, engine.engine->layout(), memory_),
+               notes} {
+  if (Pipeline::IsNeeded(job.experiment)) pipeline_.emplace(context_);
 }
 
-void FederatedWorker::Archive(StateArchive& archive) {
-  archive.Integer(server_steps_);
-  const ModelState& model = aggregator_->model();
-  std::vector<at::Tensor> buffers = aggregator_->Moments();
-  buffers.insert(buffers.begin(), {model.floats, model.integers});
-  for (const at::Tensor& buffer : buffers) {
-    const at::Tensor host = device_.Download(buffer).Wait();
-    for (const TensorPlace& place : engine_.layout().places()) {
-      // A moment ends with the parameters.
-      if (place.is_integer() == host.is_floating_point() || place.offset >= host.numel()) continue;
-      place.is_integer() ? archive.Elements(host.data_ptr<int64_t>(), place.Offsets())
-                         : archive.Elements(host.data_ptr<float>(), place.Offsets());
+absl::Status FederatedWorker::Archive(StateArchive& archive) {
+  if (archive.reading() || collective_.rank() == 0) {
+    archive.Integer(server_steps_);
+    server_.Archive(archive);
+    if (pipeline_) pipeline_->Archive(archive);
+  }
+  return memory_.Archive(archive);
+}
+
+absl::StatusOr<pb::Results> FederatedWorker::Export(const BlobStore& blobs, bool model_only) {
+  const pb::Federated& federated = context_.federated();
+  pb::Results results;
+  if (federated.save_clients() && !model_only) {
+    ASSIGN_OR_RETURN(const Weights personal, GatherPersonalTensors(context_));
+    if (collective_.rank() == 0) {
+      ASSIGN_OR_RETURN(
+          *results.mutable_nodes(),
+          PutWeights(PersonalPart(federated, job_.model), personal, blobs, {job_.store.clients()}));
     }
-    if (archive.reading()) buffer.copy_(device_.Upload(host));
   }
-  if (archive.reading()) Measure(weights());
+  if (collective_.rank() > 0) return results;
+  ASSIGN_OR_RETURN(
+      *results.mutable_weights(),
+      PutWeights(job_.model, server_.model().ToWeights(context_.layout(), device_), blobs));
+  return results;
 }
 
-void FederatedWorker::Measure(const Weights& weights) {
-  magnitudes_.clear();
-  for (const TensorValues& tensor : weights) {
-    magnitudes_.push_back(
-        FlatKernels::Get().LargestChange(tensor.floats.data(), nullptr, std::ssize(tensor.floats)));
-  }
+absl::StatusOr<at::Tensor> FederatedWorker::WithinMemory(
+    absl::FunctionRef<absl::StatusOr<at::Tensor>()> work) {
+  return planned_.WithinMemory(work, device_, context_.notes);
 }
 
-absl::StatusOr<pb::Report::Round> FederatedWorker::RunRound(const pb::Command::Round& round,
+absl::StatusOr<pb::Report::Round> FederatedWorker::RunRound(const pb::Command::Round& plan,
                                                             const std::atomic<bool>& cancelled) {
   device_.Enter(pb::Activity::GATHER);
+  RETURN_IF_ERROR(memory_.Move(plan.moves()));
+  std::vector<Visit> visits(plan.clients_size());
+  for (int i = 0; i < plan.clients_size(); ++i)
+    visits[i] = {.client = plan.clients(i),
+                 .round = plan.round(),
+                 .steps = plan.steps().empty() ? 0 : plan.steps(i)};
   pb::Report::Round report;
-  std::vector<int> coarsenings(magnitudes_.size());
-  StepOutcome outcome;
   // Every worker sees the same overflows, and a float's range bounds the repeats.
-  do {
-    ASSIGN_OR_RETURN(outcome, Attempt(round, PlanSum(round, coarsenings), cancelled, report));
-    for (const int64_t tensor : outcome.overflowed_tensors) ++coarsenings[tensor];
-  } while (!outcome.overflowed_tensors.empty());
-
-  if (outcome.stepped) ++server_steps_;
-  magnitudes_ = outcome.magnitudes;
-  if (!std::ranges::all_of(magnitudes_, [](float value) { return std::isfinite(value); })) {
-    return absl::AbortedError(
-        "the model diverged: the server step left weights that are not finite. "
-        "Lower `federated.server_optimizer.lr`");
+  for (bool done = false; !done;) {
+    Round round{plan, visits, cancelled, report};
+    ASSIGN_OR_RETURN(done, Attempt(round));
   }
-  for (const int64_t position : outcome.diverged)
-    report.add_diverged_clients(round.clients()[static_cast<int>(position)]);
-  report.set_checksum(outcome.checksum);
+  if (!plan.scored_clients().empty()) {
+    device_.Enter(pb::Activity::EVALUATE);
+    RETURN_IF_ERROR(WithinMemory([&]() -> absl::StatusOr<at::Tensor> {
+                      RETURN_IF_ERROR(ScoreClients(context_, plan, cancelled, report));
+                      return at::Tensor();
+                    }).status());
+  }
+  device_.Enter(pb::Activity::IDLE);
   return report;
 }
 
-SumPlan FederatedWorker::PlanSum(const pb::Command::Round& round,
-                                 absl::Span<const int> coarsenings) const {
-  SumPlan plan;
-  for (const int64_t client : round.clients()) {
-    plan.weights.push_back(
-        ClientWeight(job_.experiment.federated(), job_.store.ClientSize(client)));
-  }
-  const int weight_bits = std::bit_width(static_cast<uint64_t>(round.planned_weight()));
-  for (size_t tensor = 0; tensor < magnitudes_.size(); ++tensor) {
-    const int range_bits = std::ilogb(std::max(magnitudes_[tensor], kSmallestMagnitude)) +
-                           kHeadroomBits + kCoarseningBits * coarsenings[tensor];
-    plan.bounds.push_back(std::ldexp(1.0, range_bits));
-    plan.scales.push_back(std::ldexp(1.0, kSumBits - weight_bits - range_bits));
-  }
-  return plan;
+absl::StatusOr<at::Tensor> FederatedWorker::Train(Round& round) {
+  std::vector<int64_t> weights;
+  weights.reserve(round.visits.size() + 1);
+  for (const Visit& visit : round.visits)
+    weights.push_back(ClientWeight(context_.federated(), job_.store.ClientSize(visit.client)));
+  if (pipeline_) return pipeline_->Train(round, std::move(weights));
+  server_.Begin(std::move(weights), round.plan.planned_weight());
+  return context_.engine.Train(
+      {round.visits, server_.model(), round.plan.client_lr_factor(), round.cancelled},
+      server_.sink());
 }
 
-absl::StatusOr<StepOutcome> FederatedWorker::Attempt(const pb::Command::Round& round,
-                                                     const SumPlan& plan,
-                                                     const std::atomic<bool>& cancelled,
-                                                     pb::Report::Round& report) {
-  std::vector<Visit> visits;
-  for (const int64_t client : round.clients()) visits.push_back({client, round.round()});
-  const auto train = [&] {
-    aggregator_->Begin(plan);
-    return engine_.Train({visits, aggregator_->model(), round.client_lr_factor(), cancelled},
-                         *aggregator_);
-  };
-  ASSIGN_OR_RETURN(const at::Tensor figures, planned_.WithinMemory(train, device_, notes_));
+absl::StatusOr<bool> FederatedWorker::Attempt(Round& round) {
+  const pb::Command::Round& plan = round.plan;
+  pb::Report::Round& report = round.report;
+  ASSIGN_OR_RETURN(const at::Tensor figures, WithinMemory([&] { return Train(round); }));
   const PendingCopy client_figures = device_.Download(figures);
 
   device_.Enter(pb::Activity::REDUCE);
-  ASSIGN_OR_RETURN(const at::Tensor sum, aggregator_->LocalSum());
-  RETURN_IF_ERROR(collective_.AllReduce(sum));
+  if (pipeline_) RETURN_IF_ERROR(pipeline_->Conclude(round));
+  if (round.must_repeat) return false;
+  RETURN_IF_ERROR(server_.Reduce(collective_));
   device_.Enter(pb::Activity::SERVER_STEP);
-  RETURN_IF_ERROR(
-      aggregator_->Step(server_optimizer_.SizeOf(server_steps_ + 1, round.server_lr_factor())));
+  RETURN_IF_ERROR(server_.Step(server_optimizer_.SizeOf(server_steps_ + 1, plan.server_lr_factor()),
+                               round.averaging));
 
   std::optional<PendingCopy> test_figures;
-  if (round.first_test_batch() < round.end_test_batch()) {
+  if (plan.first_test_batch() < plan.end_test_batch()) {
     device_.Enter(pb::Activity::EVALUATE);
-    const auto evaluate = [&] {
-      return engine_.Evaluate(aggregator_->model(), round.first_test_batch(),
-                              round.end_test_batch());
-    };
-    ASSIGN_OR_RETURN(const at::Tensor scores, planned_.WithinMemory(evaluate, device_, notes_));
+    ASSIGN_OR_RETURN(const at::Tensor scores, WithinMemory([&] {
+                       return context_.engine.Evaluate(server_.model(), plan.first_test_batch(),
+                                                       plan.end_test_batch());
+                     }));
     test_figures = device_.Download(scores);
   }
-  device_.Enter(pb::Activity::IDLE);
+  device_.Enter(pipeline_ ? pb::Activity::SERVER_STEP : pb::Activity::IDLE);
 
   RETURN_IF_ERROR(collective_.Wait());
+  const StepOutcome outcome = server_.Finish();
+  if (!outcome.overflowed_tensors.empty()) return false;
   CopyColumn(client_figures.Wait(), 0, *report.mutable_losses());
   google::protobuf::RepeatedField<double> skipped;
   CopyColumn(client_figures.Wait(), 1, skipped);
@@ -160,7 +189,24 @@ absl::StatusOr<StepOutcome> FederatedWorker::Attempt(const pb::Command::Round& r
     CopyColumn(test_figures->Wait(), 0, *report.mutable_test_losses());
     CopyColumn(test_figures->Wait(), 1, *report.mutable_test_correct());
   }
-  return aggregator_->Outcome();
+  RETURN_IF_ERROR(Commit(round, outcome));
+  return true;
+}
+
+absl::Status FederatedWorker::Commit(const Round& round, const StepOutcome& outcome) {
+  if (outcome.stepped) ++server_steps_;
+  if (!std::ranges::all_of(outcome.magnitudes, [](float value) { return std::isfinite(value); })) {
+    return absl::AbortedError(
+        "the model diverged: the server step left weights that are not finite. "
+        "Lower `federated.server_optimizer.lr`");
+  }
+  round.report.set_checksum(outcome.checksum);
+  for (int64_t position = 0; position < std::ssize(round.visits); ++position) {
+    if (std::ranges::binary_search(outcome.diverged, position) ||
+        (pipeline_ && round.rejected[position]))
+      round.report.add_diverged_clients(round.visits[position].client);
+  }
+  return pipeline_ ? pipeline_->Commit(round) : absl::OkStatus();
 }
 
 }  // namespace fedflock

@@ -1,16 +1,14 @@
 #pragma once
 
 #include <atomic>
-#include <memory>
+#include <optional>
 #include <vector>
 
 #include "common/model/weights.h"
 #include "common/status.h"
 #include "proto/messages.pb.h"
-#include "worker/collective/collective.h"
 #include "worker/engine/make_engine.h"
-#include "worker/federated/aggregator.h"
-#include "worker/state_archive.h"
+#include "worker/federated/pipeline.h"
 
 namespace fedflock {
 
@@ -18,39 +16,42 @@ namespace fedflock {
 // server step, so no tensor passes through the coordinator. The arguments must outlive it.
 class FederatedWorker {
  public:
+  // What it would like to keep on the device, beside the engine.
+  static int64_t WantedBytes(const Job& job);
+
   // What the user should be told goes to `notes`.
-  FederatedWorker(const Job& job, const PlannedEngine& engine, Collective& collective,
-                  const Weights& start, Device& device, ThreadPool& pool,
+  FederatedWorker(const pb::Command::Start& start, const Job& job, const PlannedEngine& engine,
+                  Collective& collective, const Weights& weights, Device& device, ThreadPool& pool,
                   std::vector<std::string>& notes);
 
-  // Trains this worker's clients, sums with the other workers, steps the model and scores it. All
-  // of that is queued on the device before the host waits, once, for the round's figures.
-  absl::StatusOr<pb::Report::Round> RunRound(const pb::Command::Round& round,
+  // Trains this worker's clients, sums with the other workers, steps the model and scores it. In
+  // plain FedAvg all of that is queued on the device before the host waits, once, for the figures.
+  absl::StatusOr<pb::Report::Round> RunRound(const pb::Command::Round& plan,
                                              const std::atomic<bool>& cancelled);
 
-  // The server's steps, the model's floats, its integers, and then each moment; tensors in order.
-  void Archive(StateArchive& archive);
-
-  Weights weights() const { return aggregator_->model().ToWeights(engine_.layout(), device_); }
+  // These two are as in `ActiveRun`. The state is the server's steps, its model and moments, what
+  // the method's parts hold, and the clients' rows.
+  absl::Status Archive(StateArchive& archive);
+  absl::StatusOr<pb::Results> Export(const BlobStore& blobs, bool model_only);
 
  private:
-  void Measure(const Weights& weights);
-  SumPlan PlanSum(const pb::Command::Round& round, absl::Span<const int> coarsenings) const;
-  absl::StatusOr<StepOutcome> Attempt(const pb::Command::Round& round, const SumPlan& plan,
-                                      const std::atomic<bool>& cancelled,
-                                      pb::Report::Round& report);
+  // False where the round must be repeated.
+  absl::StatusOr<bool> Attempt(Round& round);
+  absl::StatusOr<at::Tensor> Train(Round& round);
+  absl::Status Commit(const Round& round, const StepOutcome& outcome);
+  absl::StatusOr<at::Tensor> WithinMemory(absl::FunctionRef<absl::StatusOr<at::Tensor>()> work);
 
   const Job& job_;
-  Engine& engine_;
   const PlannedEngine& planned_;
-  std::vector<std::string>& notes_;
   Collective& collective_;
   Device& device_;
   const Optimizer server_optimizer_;
-  std::unique_ptr<Aggregator> aggregator_;
+  ServerState server_;
+  const UpdateSpace space_;
+  ClientMemory memory_;
+  const MethodContext context_;
+  std::optional<Pipeline> pipeline_;
   int64_t server_steps_ = 0;
-  // Of each tensor of the global model.
-  std::vector<float> magnitudes_;
 };
 
 }  // namespace fedflock

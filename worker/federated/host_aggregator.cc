@@ -72,9 +72,9 @@ class HostAggregator final : public Aggregator {
     for (Partial& partial : partials_) ClearFields(partial);
   }
 
-  void Add(int thread, const at::Tensor& positions, const ModelState& states) override {
-    for (int64_t i = 0; i < positions.numel(); ++i) {
-      AddOne(partials_[thread % partials_.size()], positions.const_data_ptr<int64_t>()[i],
+  void Add(int thread, const Positions& positions, const ModelState& states) override {
+    for (int64_t i = 0; i < std::ssize(positions.host); ++i) {
+      AddOne(partials_[thread % partials_.size()], positions.host[i],
              states.floats.const_data_ptr<float>() + i * options_.layout.float_size(),
              states.integers.const_data_ptr<int64_t>() + i * options_.layout.integer_size());
     }
@@ -99,8 +99,10 @@ class HostAggregator final : public Aggregator {
     return at::from_blob(total, {fields_.size}, at::kLong);
   }
 
-  absl::Status Step(StepSize<float> size) override {
+  absl::Status Step(StepSize<float> size, Averaging averaging) override {
     int64_t* total = partials_[0].sums.data();
+    if (averaging.denominator == 0)
+      averaging.denominator = static_cast<double>(total[fields_.weight]);
     StepOutcome outcome{.magnitudes = std::vector<float>(places_.size())};
     for (int64_t tensor = 0; tensor < std::ssize(places_); ++tensor) {
       if (total[fields_.overflows + tensor] > 0) outcome.overflowed_tensors.push_back(tensor);
@@ -118,7 +120,7 @@ class HostAggregator final : public Aggregator {
     std::vector<float> magnitudes(chunks_.size());
     std::vector<absl::crc32c_t> checksums(chunks_.size());
     RETURN_IF_ERROR(ForEachChunk([&](size_t index, const Chunk& chunk) {
-      if (outcome.stepped) StepChunk(chunk, total, size);
+      if (outcome.stepped) StepChunk(chunk, total, size, averaging);
       const float* values = floats_ + chunk.offset;
       magnitudes[index] = kernels_.LargestChange(values, nullptr, chunk.size);
       if (options_.ranks > 1)
@@ -204,16 +206,16 @@ class HostAggregator final : public Aggregator {
       KeepMaxima(total + fields_.integers + rank * count, integers);
   }
 
-  void StepChunk(const Chunk& chunk, int64_t* total, StepSize<float> size) {
+  void StepChunk(const Chunk& chunk, int64_t* total, StepSize<float> size, Averaging averaging) {
     const TensorPlace& place = places_[chunk.tensor];
-    const double to_mean =
-        1 / (plan_.scales[chunk.tensor] * static_cast<double>(total[fields_.weight]));
+    const double to_mean = 1 / (plan_.scales[chunk.tensor] * averaging.denominator);
     float* values = floats_ + chunk.offset;
     if (place.role == pb::StateTensor::FLOAT_BUFFER) {
       return kernels_.TakeSums(total + chunk.offset, to_mean, values, chunk.size);
     }
     std::array<float, kChunkFloats> gradient;
-    kernels_.TakeSums(total + chunk.offset, options_.sums_gradients ? to_mean : -to_mean,
+    kernels_.TakeSums(total + chunk.offset,
+                      averaging.gain * (options_.sums_gradients ? to_mean : -to_mean),
                       gradient.data(), chunk.size);
     const auto at_chunk = [&](FloatBuffer& moment) {
       return moment.empty() ? nullptr : &moment[chunk.offset];

@@ -59,11 +59,11 @@ class TensorAggregator final : public Aggregator {
     OwnIntegers().fill_(INT64_MIN);
   }
 
-  void Add(int /*thread*/, const at::Tensor& positions, const ModelState& states) override {
+  void Add(int /*thread*/, const Positions& positions, const ModelState& states) override {
     const int64_t at_once = std::max<int64_t>(1, kValuesAtOnce / layout_.float_size());
-    for (int64_t first = 0; first < positions.numel(); first += at_once) {
+    for (int64_t first = 0; first < std::ssize(positions.host); first += at_once) {
       const auto part = [&](const at::Tensor& all) { return all.slice(0, first, first + at_once); };
-      AddRows(part(positions), part(states.floats), part(states.integers));
+      AddRows(part(positions.device), part(states.floats), part(states.integers));
     }
   }
 
@@ -77,10 +77,10 @@ class TensorAggregator final : public Aggregator {
     return sums_;
   }
 
-  absl::Status Step(StepSize<float> size) override {
+  absl::Status Step(StepSize<float> size, Averaging averaging) override {
     const at::Tensor overflows = sums_.narrow(0, fields_.overflows, tensors());
     const at::Tensor stepped = (sums_[fields_.weight] > 0) & (overflows.sum() == 0);
-    StepIf(stepped, size);
+    StepIf(stepped, size, averaging);
 
     std::vector<at::Tensor> figures{
         stepped, model_.floats.view(at::kInt).sum() & int64_t{UINT32_MAX}, overflows, diverged_};
@@ -126,12 +126,13 @@ class TensorAggregator final : public Aggregator {
     OwnIntegers().clamp_min_(integers.masked_fill(rejected, INT64_MIN).amax(0));
   }
 
-  void StepIf(const at::Tensor& wanted, StepSize<float> size) {
+  void StepIf(const at::Tensor& wanted, StepSize<float> size, Averaging averaging) {
     const int64_t parameters = layout_.parameter_size();
+    const at::Tensor divisors = averaging.denominator == 0 ? scales_ * sums_[fields_.weight]
+                                                           : scales_ * averaging.denominator;
     const at::Tensor means =
-        (sums_.narrow(0, 0, layout_.float_size()) * (scales_ * sums_[fields_.weight]).reciprocal())
-            .to(at::kFloat);
-    const at::Tensor gradient = means.narrow(0, 0, parameters);
+        (sums_.narrow(0, 0, layout_.float_size()) * divisors.reciprocal()).to(at::kFloat);
+    const at::Tensor gradient = means.narrow(0, 0, parameters) * averaging.gain;
     StepTensors(options_.server_rule,
                 {means.new_full({}, size.rate), means.new_full({}, size.root_scale)},
                 options_.sums_gradients ? gradient : -gradient,

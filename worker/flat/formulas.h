@@ -38,6 +38,9 @@ struct StepSize {
 // NOLINTNEXTLINE(readability-identifier-naming): it stands beside at::sign.
 inline float sign(float x) { return (x > 0 ? 1.0F : 0.0F) - (x < 0 ? 1.0F : 0.0F); }
 
+// NOLINTNEXTLINE(readability-identifier-naming): it stands beside at::clamp_max.
+inline float clamp_max(float x, float limit) { return x < limit ? x : limit; }
+
 // Moments that `kKind` does not keep are left alone.
 template <UpdateRule::Kind kKind, typename V, typename Scalar>
 void Descend(const UpdateRule& rule, const StepSize<Scalar>& size, V gradient, V& weight, V& first,
@@ -102,6 +105,21 @@ V DropoutBits(const V& index, const V& key_low, const V& key_high) {
   };
   const V keyed = mix((index + key_low) & kLow32, 16, 0x21f0aaad) ^ key_high;
   return bitwise_right_shift(mix(mix(keyed, 15, 0x735a2d97), 15, 0x21f0aaad), 8);
+}
+
+// Such bits as the middle of one of 2^23 equal parts of (0, 1), which a float holds exactly.
+template <typename V>
+V Midpoint(const V& top_23_bits) {
+  return (top_23_bits + 0.5F) * 0x1p-23F;
+}
+
+// `value` at one of the two nearest of low, low + step and so on up to `top` steps: the upper one
+// the more often the nearer it is. `inverse` is 1 / step, and `uniform` is in (0, 1).
+template <typename V, typename Scalar>
+V RoundedAtRandom(const V& value, const Scalar& low, const Scalar& step, const Scalar& inverse,
+                  float top, const V& uniform) {
+  using std::floor;
+  return clamp_max(floor((value - low) * inverse + uniform), top) * step + low;
 }
 
 struct DropoutRate {

@@ -1,8 +1,11 @@
 #include "worker/flat/kernels.h"
 
+#include <hwy/contrib/sort/vqsort.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cfloat>
 #include <numeric>
 #include <utility>
 
@@ -50,6 +53,26 @@ void PresentAll(const T* HWY_RESTRICT in, const float* shift, const float* scale
   for (int64_t i = 0; i < count; ++i) out[i] = (static_cast<float>(in[i]) - shift[i]) * scale[i];
 }
 
+float UniformOf(int32_t number, uint64_t key) {
+  const auto bits = DropoutBits<uint32_t>(number, key, key >> 32);
+  return Midpoint(static_cast<float>(static_cast<int32_t>(bits >> 1)));
+}
+
+// Calls `order(i, j)` for the pairs of Batcher's merge exchange, a network that sorts `size` items.
+template <typename Order>
+void MergeExchange(int64_t size, Order order) {
+  const auto top = static_cast<int64_t>(std::bit_ceil<uint64_t>(size) / 2);
+  for (int64_t part = top; part > 0; part /= 2) {
+    int64_t distance = part;
+    int64_t phase = 0;
+    for (int64_t merged = top; distance > 0; distance = merged - part, merged /= 2, phase = part) {
+      for (int64_t i = 0; i + distance < size; ++i) {
+        if ((i & part) == phase) order(i, i + distance);
+      }
+    }
+  }
+}
+
 class Kernels final : public FlatKernels {
  public:
   void Step(const UpdateRule& rule, StepSize<float> size, float* gradient, float* weights,
@@ -77,7 +100,7 @@ class Kernels final : public FlatKernels {
     for (int64_t line = 0; line < count; line += kLineFloats) {
 #pragma omp simd
       for (int64_t i = 0; i < kLineFloats; ++i) {
-        const double offset = a[line + i] - b[line + i];
+        const double offset = b == nullptr ? a[line + i] : a[line + i] - b[line + i];
         sums[i] += offset * offset;
       }
     }
@@ -110,6 +133,88 @@ class Kernels final : public FlatKernels {
     for (int64_t i = 0; i < count; ++i) {
       const double sum = std::bit_cast<double>(std::exchange(sums[i], 0) + kRounderBits) - kRounder;
       values[i] = static_cast<float>(sum * scale);
+    }
+  }
+
+  HWY_FLATTEN void Uniforms(const int32_t* numbers, uint64_t key, float* out,
+                            int64_t count) const override {
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) out[i] = UniformOf(numbers[i], key);
+  }
+
+  HWY_FLATTEN void Quantize(const int32_t* numbers, uint64_t key, float top, float* values,
+                            int64_t count) const override {
+    namespace hn = hwy::HWY_NAMESPACE;
+    const hn::ScalableTag<float> tag;
+    const hn::RebindToSigned<decltype(tag)> number_tag;
+    auto lows = hn::Set(tag, INFINITY);
+    auto highs = hn::Neg(lows);
+    for (int64_t i = 0; i < count; i += hn::Lanes(tag)) {
+      const auto absent = hn::RebindMask(tag, hn::IsNegative(hn::LoadU(number_tag, numbers + i)));
+      const auto value = hn::LoadU(tag, values + i);
+      lows = hn::IfThenElse(absent, lows, hn::Min(lows, value));
+      highs = hn::IfThenElse(absent, highs, hn::Max(highs, value));
+    }
+    const float low = hn::ReduceMin(tag, lows);
+    const float step = (hn::ReduceMax(tag, highs) - low) / top;
+    const float inverse = 1 / std::max(step, FLT_MIN);
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) {
+      const float rounded =
+          RoundedAtRandom(values[i], low, step, inverse, top, UniformOf(numbers[i], key));
+      values[i] = numbers[i] < 0 ? 0 : rounded;
+    }
+  }
+
+  void KeepLargest(const int32_t* numbers, int64_t kept, float* values,
+                   int64_t count) const override {
+    AlignedBuffer<float> magnitudes(count);
+    for (int64_t i = 0; i < count; ++i) magnitudes[i] = std::abs(values[i]);
+    hwy::VQSelect(magnitudes.data(), count, kept - 1, hwy::SortDescending());
+    const float least = magnitudes[kept - 1];
+    int64_t surplus = -kept;
+    for (int64_t i = 0; i < count; ++i) {
+      const bool stays = std::abs(values[i]) >= least;
+      values[i] = stays ? values[i] : 0;
+      surplus += stays ? 1 : 0;
+    }
+    if (surplus == 0 || least == 0) return;
+    std::vector<std::pair<int32_t, int64_t>> equals;
+    for (int64_t i = 0; i < count; ++i) {
+      if (std::abs(values[i]) == least) equals.emplace_back(numbers[i], i);
+    }
+    std::ranges::sort(equals);
+    for (const auto& [number, place] : absl::MakeSpan(equals).last(surplus)) values[place] = 0;
+  }
+
+  void TrimmedMeans(const float* matrix, int64_t rows, int64_t trim, float* out,
+                    int64_t count) const override {
+    // All the columns of a tile are sorted at once, a vector at a time.
+    constexpr int64_t kTile = 4 * kLineFloats;
+    std::vector<std::pair<int32_t, int32_t>> pairs;
+    MergeExchange(rows, [&](int64_t i, int64_t j) { pairs.emplace_back(i * kTile, j * kTile); });
+    AlignedBuffer<float> tile(rows * kTile);
+    for (int64_t first = 0; first < count; first += kTile) {
+      const int64_t width = std::min(kTile, count - first);
+      for (int64_t row = 0; row < rows; ++row)
+        std::copy_n(matrix + row * count + first, width, &tile[row * kTile]);
+      for (const auto [lower, upper] : pairs) {
+        float* HWY_RESTRICT low = &tile[lower];
+        float* HWY_RESTRICT high = &tile[upper];
+#pragma omp simd
+        for (int64_t i = 0; i < kTile; ++i) {
+          const float a = low[i];
+          const float b = high[i];
+          low[i] = a < b ? a : b;
+          high[i] = a > b ? a : b;
+        }
+      }
+      std::array<double, kTile> sums{};
+      for (int64_t row = trim; row < rows - trim; ++row) {
+        for (int64_t i = 0; i < kTile; ++i) sums[i] += tile[row * kTile + i];
+      }
+      for (int64_t i = 0; i < width; ++i)
+        out[first + i] = static_cast<float>(sums[i] / static_cast<double>(rows - 2 * trim));
     }
   }
 

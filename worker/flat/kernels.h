@@ -35,7 +35,7 @@ struct MaskSpan {
 };
 
 // Loops over `count` elements of host memory. They round each operation by itself, so every CPU
-// gives the same bits. A null `base` stands for zeros.
+// gives the same bits. A null `base` or `b` of a distance stands for zeros.
 class FlatKernels {
  public:
   // The set for the widest vectors that this CPU has.
@@ -65,6 +65,21 @@ class FlatKernels {
   virtual void MoveSums(int64_t* others, int64_t* sums, int64_t count) const = 0;
   // values = sums * scale. The sums must lie within 2^51, and become zero.
   virtual void TakeSums(int64_t* sums, double scale, float* values, int64_t count) const = 0;
+
+  // In the next three, `numbers` holds the number of each element in the model, or -1 for one that
+  // takes no part and stays zero. Each draws its own bits from `key`.
+  virtual void Uniforms(const int32_t* numbers, uint64_t key, float* out, int64_t count) const = 0;
+  // Rounds at random to `top` + 1 levels, from the least of the values to the largest.
+  virtual void Quantize(const int32_t* numbers, uint64_t key, float top, float* values,
+                        int64_t count) const = 0;
+  // Zeroes all but the `kept` largest magnitudes. Among equals the lowest numbers stay.
+  virtual void KeepLargest(const int32_t* numbers, int64_t kept, float* values,
+                           int64_t count) const = 0;
+
+  // For each column of a matrix of `count` columns, in whole cache lines: the mean of its values
+  // without the `trim` lowest and highest.
+  virtual void TrimmedMeans(const float* matrix, int64_t rows, int64_t trim, float* out,
+                            int64_t count) const = 0;
 
   // out = (in - shift) * scale
   virtual void Present(const uint8_t* in, const float* shift, const float* scale, float* out,

@@ -21,37 +21,39 @@ namespace {
 // that needs more pages the rest.
 constexpr int64_t kRowsPerNode = 4;
 
-struct Setting {
+struct Surroundings {
   Topology graph;
   std::unique_ptr<Churn> churn;
   std::vector<int32_t> workers;
 };
 
-absl::StatusOr<Setting> LoadSetting(const pb::Command::Start& start, const Store& store,
-                                    const BlobStore& blobs) {
+absl::StatusOr<Surroundings> LoadSetting(const pb::Command::Start& start, const Store& store,
+                                         const BlobStore& blobs) {
   const pb::Submission& submission = start.submission();
   const pb::Gossip& gossip = submission.experiment().gossip();
   const int64_t seed = submission.experiment().seed();
-  Setting setting;
+  Surroundings surroundings;
   if (gossip.topology().has_file()) {
-    ASSIGN_OR_RETURN(setting.graph, Topology::Load(submission.graph(), store.clients(), blobs));
+    ASSIGN_OR_RETURN(surroundings.graph,
+                     Topology::Load(submission.graph(), store.clients(), blobs));
   } else {
-    setting.graph = DrawTopology(gossip.topology(), store.clients(), seed, 1);
+    surroundings.graph = DrawTopology(gossip.topology(), store.clients(), seed, 1);
   }
   ChurnTrace trace;
   if (gossip.churn().has_trace()) {
     ASSIGN_OR_RETURN(trace, ChurnTrace::Load(submission.churn_trace(), store.clients(), blobs));
   }
-  setting.churn = Churn::Make(gossip.churn(), store.clients(), seed, std::move(trace));
+  surroundings.churn = Churn::Make(gossip.churn(), store.clients(), seed, std::move(trace));
   std::vector<int64_t> loads(store.clients());
   for (int64_t node = 0; node < store.clients(); ++node) loads[node] = store.ClientSize(node) + 1;
-  setting.workers = PlaceNodes(setting.graph, loads, start.threads());
-  return setting;
+  surroundings.workers = PlaceNodes(surroundings.graph, loads, start.threads());
+  return surroundings;
 }
 
 class Worker final : public GossipWorker {
  public:
-  Worker(const Context& context, const PlannedEngine& engine, Setting setting, int64_t device_rows)
+  Worker(const Context& context, const PlannedEngine& engine, Surroundings surroundings,
+         int64_t device_rows)
       : context_(context),
         job_(context.job),
         rank_(context.collective.rank()),
@@ -63,13 +65,13 @@ class Worker final : public GossipWorker {
         program_(row_context_, *rows_, device_rows, context.collective, context.clock),
         merger_(job_, program_),
         evaluator_(row_context_, *rows_, program_, merger_, context.collective, context.clock),
-        graph_(std::move(setting.graph)),
-        post_(job_, format_, std::move(setting.churn)) {
+        graph_(std::move(surroundings.graph)),
+        post_(job_, format_, std::move(surroundings.churn)) {
     nodes_.reserve(graph_.nodes());
     for (int32_t id = 0; id < graph_.nodes(); ++id) {
       nodes_.push_back({.random = RandomStream(job_.experiment.seed(), Purpose::kNodeEvents, {id}),
                         .id = id,
-                        .worker = setting.workers[id],
+                        .worker = surroundings.workers[id],
                         .rows = static_cast<int32_t>(job_.store.ClientSize(id))});
     }
     const World world{job_, graph_, nodes_, post_, program_, merger_, evaluator_};
@@ -145,11 +147,11 @@ class Worker final : public GossipWorker {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<pb::Results> Export(const BlobStore& blobs) override {
+  absl::StatusOr<pb::Results> Export(const BlobStore& blobs, bool model_only) override {
     RETURN_IF_ERROR(CompareLayouts());
     ASSIGN_OR_RETURN(const at::Tensor mean, evaluator_.Mean(nodes_));
     Weights all(job_.model.state_size());
-    const bool saves_nodes = job_.experiment.gossip().save_nodes();
+    const bool saves_nodes = job_.experiment.gossip().save_nodes() && !model_only;
     if (saves_nodes) RETURN_IF_ERROR(GatherNodes(all));
     context_.clock.Enter(pb::Activity::IDLE);
     pb::Results results;
@@ -280,10 +282,10 @@ absl::StatusOr<std::unique_ptr<GossipWorker>> GossipWorker::Make(const Context& 
                                                                  const BlobStore& blobs) {
   const Job& job = context.job;
   pb::EngineInfo& info = engine.info;
-  ASSIGN_OR_RETURN(Setting setting, LoadSetting(context.start, job.store, blobs));
-  AdviseOnGossip(job, setting.graph, info);
+  ASSIGN_OR_RETURN(Surroundings surroundings, LoadSetting(context.start, job.store, blobs));
+  AdviseOnGossip(job, surroundings.graph, info);
 
-  const int64_t nodes = std::ranges::count(setting.workers, context.collective.rank());
+  const int64_t nodes = std::ranges::count(surroundings.workers, context.collective.rank());
   const int64_t row_bytes = RowFormat::SizeOf(engine.engine->layout()) * int64_t{sizeof(float)};
   const int64_t device_rows = engine.kept_bytes / row_bytes;
   const int64_t host_bytes = std::max<int64_t>(nodes - device_rows, 0) * row_bytes;
@@ -298,7 +300,7 @@ absl::StatusOr<std::unique_ptr<GossipWorker>> GossipWorker::Make(const Context& 
         absl::StrCat("the device has room for ", device_rows, " models, for ", nodes,
                      " nodes and their messages, so the rest are paged from host memory"));
   }
-  auto worker = std::make_unique<Worker>(context, engine, std::move(setting), device_rows);
+  auto worker = std::make_unique<Worker>(context, engine, std::move(surroundings), device_rows);
   if (context.start.submission().options().dry_run() || !context.start.state_pieces().empty())
     return worker;
   RETURN_IF_ERROR(job.experiment.gossip().start() == pb::Gossip::own ? worker->StartApart()

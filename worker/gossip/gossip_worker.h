@@ -43,7 +43,7 @@ class GossipWorker {
   // values. Rank 0 gathers what it writes. Reading involves no other worker.
   virtual absl::Status Archive(StateArchive& state) = 0;
   // Rank 0 stores the results, and the others return none.
-  virtual absl::StatusOr<pb::Results> Export(const BlobStore& blobs) = 0;
+  virtual absl::StatusOr<pb::Results> Export(const BlobStore& blobs, bool model_only) = 0;
 };
 
 }  // namespace fedflock

@@ -156,8 +156,8 @@ class HostRows final : public ModelRows, ResultSink {
         });
   }
 
-  void Add(int /*thread*/, const at::Tensor& positions, const ModelState& result) override {
-    const int64_t position = *positions.const_data_ptr<int64_t>();
+  void Add(int /*thread*/, const Positions& positions, const ModelState& result) override {
+    const int64_t position = positions.host[0];
     const float* floats = result.floats.const_data_ptr<float>();
     float* out = matrix_.Row(training_.outs[position]);
     training_.kept[position] =

@@ -1,10 +1,9 @@
 #include "worker/gossip/scores.h"
 
-#include <hwy/contrib/sort/vqsort.h>
-
 #include <algorithm>
 #include <cmath>
 
+#include "common/model/auc.h"
 #include "worker/engine/score.h"
 
 namespace fedflock {
@@ -38,36 +37,6 @@ void ScoreCounts(absl::Span<const Counts> classes, Scores& scores) {
   }
   for (const Figure figure : {kPrecision, kRecall, kF1}) scores[figure] /= present;
   scores[kAccuracy] = Ratio(all.correct, all.actual);
-}
-
-// The pairs of one of `low` and one of `high` that `before` puts in that order. Both ascend.
-template <typename Before>
-int64_t CountPairs(absl::Span<const float> low, absl::Span<const float> high, Before before,
-                   bool& any_tie) {
-  int64_t pairs = 0;
-  size_t passed = 0;
-  size_t next = 0;
-  // With no branch on the values, which no predictor could guess.
-  while (passed < low.size() && next < high.size()) {
-    const size_t pass = before(low[passed], high[next]) ? 1 : 0;
-    any_tie |= low[passed] == high[next];
-    pairs += static_cast<int64_t>(passed * (1 - pass));
-    passed += pass;
-    next += 1 - pass;
-  }
-  return pairs + static_cast<int64_t>(passed * (high.size() - next));
-}
-
-// The chance that a positive row scores above a negative one, where a tie counts half.
-double AreaUnderCurve(absl::Span<float> negatives, absl::Span<float> positives) {
-  if (negatives.empty() || positives.empty()) return 0.5;
-  for (const absl::Span<float> values : {negatives, positives})
-    hwy::VQSort(values.data(), values.size(), hwy::SortAscending());
-  bool any_tie = false;
-  const int64_t wins = CountPairs(negatives, positives, std::less(), any_tie);
-  return Ratio(
-      wins + (any_tie ? CountPairs(negatives, positives, std::less_equal(), any_tie) : wins),
-      2 * std::ssize(negatives) * std::ssize(positives));
 }
 
 double Entropy(absl::Span<const int32_t> counts, int64_t total) {
@@ -141,15 +110,13 @@ double Scorer::SumOfLosses(absl::Span<const float> outputs, const Table& table,
 void Scorer::ScoreTwoClasses(absl::Span<const float> outputs, const Table& table,
                              absl::Span<const int32_t> rows, Scores& scores) {
   const bool learner = job_.HasSmallLearner();
-  const bool paired = outputs.size() > rows.size();
   // Labels above this are positive.
   const float label_limit = learner ? job_.model.labels(0) : 0.5F;
   for (std::vector<float>& values : by_class_) values.resize(std::max(values.size(), rows.size()));
   float* negatives = by_class_[0].data();
   float* positives = by_class_[1].data();
   for (size_t i = 0; i < rows.size(); ++i) {
-    float score = paired ? outputs[2 * i + 1] - outputs[2 * i] : outputs[i];
-    score = std::isnan(score) ? -INFINITY : score;
+    const float score = MarginOf(outputs, i, rows.size());
     const bool positive = table.y[rows[i]] > label_limit;
     *negatives = *positives = score;
     positives += positive ? 1 : 0;
@@ -167,7 +134,8 @@ void Scorer::ScoreTwoClasses(absl::Span<const float> outputs, const Table& table
   ScoreCounts({{std::ssize(low), std::ssize(rows) - alarms, std::ssize(low) - false_alarms},
                {std::ssize(high), alarms, hits}},
               scores);
-  scores[kAuc] = AreaUnderCurve(low, high);
+  // gossipy gives a node with one class a half.
+  scores[kAuc] = low.empty() || high.empty() ? 0.5 : AreaUnderCurve(low, high);
 }
 
 void Scorer::ScoreManyClasses(absl::Span<const float> outputs, const Table& table,

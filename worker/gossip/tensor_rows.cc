@@ -17,9 +17,10 @@ class Collector final : public ResultSink {
  public:
   explicit Collector(ModelState into) : into_(std::move(into)) {}
 
-  void Add(int /*thread*/, const at::Tensor& positions, const ModelState& states) override {
-    into_.floats.index_copy_(0, positions, states.floats);
-    if (states.integers.numel() > 0) into_.integers.index_copy_(0, positions, states.integers);
+  void Add(int /*thread*/, const Positions& positions, const ModelState& states) override {
+    into_.floats.index_copy_(0, positions.device, states.floats);
+    if (states.integers.numel() > 0)
+      into_.integers.index_copy_(0, positions.device, states.integers);
   }
 
  private:

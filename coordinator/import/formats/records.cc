@@ -23,13 +23,6 @@ std::vector<SampleRow> FirstRows(std::string_view text, char delimiter) {
 
 int64_t CountNumbers(const SampleRow& row) { return absl::c_count_if(row.cells, IsNumber); }
 
-// `Start time (s)` gives `starttime`.
-std::string BareName(std::string_view cell) {
-  std::string name = absl::AsciiStrToLower(cell.substr(0, cell.find_first_of("([")));
-  std::erase_if(name, [](char c) { return !absl::ascii_isalnum(c); });
-  return name;
-}
-
 // The column of each field, or nothing if `row` is no header.
 absl::StatusOr<std::vector<int64_t>> NamedColumns(const SampleRow& row,
                                                   absl::Span<const RecordField> fields) {
@@ -50,6 +43,12 @@ absl::StatusOr<std::vector<int64_t>> NamedColumns(const SampleRow& row,
 }
 
 }  // namespace
+
+std::string BareName(std::string_view cell) {
+  std::string name = absl::AsciiStrToLower(cell.substr(0, cell.find_first_of("([")));
+  std::erase_if(name, [](char c) { return !absl::ascii_isalnum(c); });
+  return name;
+}
 
 absl::StatusOr<RecordText> ReadRecordText(const fs::path& path) {
   ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));

@@ -26,8 +26,11 @@ struct RecordText {
 // rest of a line from a `#` that has a space on each side.
 absl::StatusOr<RecordText> ReadRecordText(const fs::path& path);
 
+// `Start time (s)` gives `starttime`.
+std::string BareName(std::string_view cell);
+
 struct RecordField {
-  // What a header may call it, best first, in lower case with only letters and digits.
+  // What a header may call it, best first, as `BareName` gives it.
   std::vector<std::string_view> names;
   // Such fields come last.
   bool optional = false;

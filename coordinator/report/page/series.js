@@ -40,14 +40,19 @@ function wallClock(run) {
   };
 }
 
+function simulatedClock(run) {
+  if (run.totals.simulated_seconds) return (round) => totalAt(run, "simulated_seconds", round);
+  return run.round_ticks ? (round) => round * run.round_ticks : null;
+}
+
 // `scale` gives a run's function from a round to a place on the axis, or null if it has none.
 const AXES = {
   round: { label: "Rounds", title: "Round", scale: () => (round) => round },
   wall: { label: "Wall time", title: "Wall time (s)", scale: wallClock },
   simulated: {
     label: "Simulated time",
-    title: "Simulated time (ticks)",
-    scale: (run) => (run.round_ticks ? (round) => round * run.round_ticks : null),
+    title: "Simulated time (s, or ticks in gossip)",
+    scale: simulatedClock,
   },
   bytes: {
     label: "Bytes",

@@ -12,6 +12,7 @@ INCREMENT = 0x9E3779B97F4A7C15
 class Purpose(IntEnum):
     TEST_SPLIT = 1
     INITIAL_WEIGHTS = 3
+    COHORT = 4
     SHUFFLE = 5
     DROPOUT = 6
     TIMEOUT = 8
@@ -22,6 +23,12 @@ class Purpose(IntEnum):
     SAMPLE = 13
     SCORED_NODES = 14
     NODE_WEIGHTS = 16
+    ATTACKERS = 19
+    UPDATE_NOISE = 20
+    COUNT_NOISE = 21
+    ROUNDING = 22
+    DEVICE_SPEED = 23
+    DEVICE_EVENTS = 24
 
 
 def scramble(x):
@@ -52,6 +59,13 @@ class Stream:
     def normal(self):
         radius = math.sqrt(-2 * math.log(self.uniform()))
         return radius * math.cos(2 * math.pi * self.uniform())
+
+    def distinct(self, count, bound):
+        chosen = set()
+        for last in range(bound - count, bound):
+            drawn = self.below(last + 1)
+            chosen.add(last if drawn in chosen else drawn)
+        return sorted(chosen)
 
     def shuffle(self, values):
         for last in range(len(values) - 1, 0, -1):

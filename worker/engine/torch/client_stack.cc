@@ -98,18 +98,34 @@ ClientStack::ClientStack(const Job& job, const StateLayout& layout, const Device
     const std::vector<int32_t> part_of = PartOfEach(job.model, layout, job.AgedParts());
     part_of_ = HostView(part_of.data(), {std::ssize(part_of)}, at::kInt).to(device, at::kLong);
   }
-  if (job.ReturnsGradient() || !optimizer_.IsPlain() || scaler_ || part_of_.defined())
+  if (job.guidance() != Job::Guidance::kNone) {
+    guides_ = buffer();
+    guide_strength_ = guides_.new_zeros({});
+  }
+  if (job.ReturnsGradient() || !optimizer_.IsPlain() || scaler_ || part_of_.defined() ||
+      guides_.defined())
     gradient_ = buffer();
   if (optimizer_.rule().moments() > 0) first_moment_ = buffer();
   if (optimizer_.rule().moments() > 1) second_moment_ = buffer();
 }
 
-void ClientStack::Reset(const at::Tensor& slots, const ModelState& start, const at::Tensor& rows) {
+void ClientStack::Reset(const at::Tensor& slots, const TrainRequest& request,
+                        const at::Tensor& rows, absl::Span<const int64_t> positions) {
   const auto chosen = [&](const at::Tensor& states) {
-    return states.dim() == 1 ? states.expand({slots.numel(), -1}) : states.index_select(0, rows);
+    if (states.dim() > 1) return states.index_select(0, rows);
+    return request.source == nullptr ? states.expand({slots.numel(), -1})
+                                     : states.repeat({slots.numel(), 1});
   };
-  state_.floats.index_copy_(0, slots, chosen(start.floats));
-  if (layout_.integer_size() > 0) state_.integers.index_copy_(0, slots, chosen(start.integers));
+  const ModelState start{chosen(request.start.floats), chosen(request.start.integers)};
+  const at::Tensor guides =
+      guides_.defined() ? guides_.new_zeros({slots.numel(), guides_.size(1)}) : at::Tensor();
+  if (request.source != nullptr) request.source->Prepare(positions, start, guides);
+  state_.floats.index_copy_(0, slots, start.floats);
+  if (layout_.integer_size() > 0) state_.integers.index_copy_(0, slots, start.integers);
+  if (guides.defined()) {
+    guides_.index_copy_(0, slots, guides);
+    guide_strength_.fill_(request.guide_strength);
+  }
   losses_.index_fill_(0, slots, 0);
   if (scaler_) scaler_->Reset(slots);
   if (job_.ReturnsGradient()) gradient_.index_fill_(0, slots, 0);
@@ -237,8 +253,15 @@ void ClientStack::Update(const at::Tensor& records, absl::Span<const at::Tensor>
   }
   at::Tensor skip = scaler_ ? scaler_->Unscale(flat_gradient, losses) : at::Tensor();
   if (idle.defined()) skip = skip.defined() ? skip | idle.unsqueeze(1) : idle.unsqueeze(1);
+  const at::Tensor guides = FirstRows(guides_, slots);
+  if (job_.guidance() == Job::Guidance::kPull)
+    flat_gradient.addcmul_(weights - guides, guide_strength_);
   StepTensors(optimizer_.rule(), size, flat_gradient, weights, FirstRows(first_moment_, slots),
               FirstRows(second_moment_, slots), skip);
+  if (job_.guidance() == Job::Guidance::kDrift) {
+    const at::Tensor rates = size.rate * guide_strength_;
+    weights.addcmul_(guides, skip.defined() ? rates.masked_fill(skip, 0) : rates, -1);
+  }
 }
 
 at::Tensor ClientStack::Figures(const at::Tensor& slots) const {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "worker/engine/job.h"
+#include "worker/engine/engine.h"
 #include "worker/engine/torch/device_data.h"
 #include "worker/engine/torch/graph_runner.h"
 #include "worker/engine/torch/loss_scaler.h"
@@ -25,9 +25,10 @@ class ClientStack {
   ClientStack(const Job& job, const StateLayout& layout, const DeviceTable& data, int64_t slots,
               at::Device device, const FrozenTensors& frozen = {});
 
-  // Gives `slots` a fresh client that starts from `start`, or where that is a stack, from its
-  // `rows`.
-  void Reset(const at::Tensor& slots, const ModelState& start, const at::Tensor& rows);
+  // Gives `slots` the fresh clients at `positions` of `request`. Where its start is a stack, they
+  // take its `rows`.
+  void Reset(const at::Tensor& slots, const TrainRequest& request, const at::Tensor& rows,
+             absl::Span<const int64_t> positions);
 
   // Sets the `SlotRecord`s for the next step.
   void Load(const at::Tensor& records);
@@ -62,6 +63,10 @@ class ClientStack {
   at::Tensor second_moment_;
   // Undefined unless the job has aged parts.
   at::Tensor part_of_;
+  // Undefined unless the job has guidance. The strength is a tensor, which a captured step reads
+  // anew.
+  at::Tensor guides_;
+  at::Tensor guide_strength_;
   // For fp16.
   std::optional<LossScaler> scaler_;
 };

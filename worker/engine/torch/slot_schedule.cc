@@ -7,8 +7,6 @@
 #include <queue>
 #include <utility>
 
-#include "common/protocol.h"
-
 namespace fedflock {
 namespace {
 
@@ -55,8 +53,7 @@ void SlotSchedule::Start(absl::Span<const Visit> visits, absl::Span<const int64_
     const auto [batches, queue] = loads.top();
     loads.pop();
     queues[queue].push_back(position);
-    const int64_t rows = job_.store.ClientSize(visits[position].client);
-    loads.emplace(batches + LocalWorkOf(job_.experiment, rows).steps, queue);
+    loads.emplace(batches + visits[position].Work(job_).steps, queue);
   }
   for (int64_t slot = active_ - 1; slot >= 0; --slot, loads.pop()) {
     const std::vector<int64_t>& queue = queues[loads.top().second];
@@ -69,6 +66,7 @@ std::optional<Tick> SlotSchedule::Next(std::vector<int64_t>& table) {
   if (active_ == 0) return std::nullopt;
   Tick tick;
   std::vector<int64_t> start_rows;
+  std::vector<int64_t> start_positions;
   tick.starting_slots = Append(table, [&] {
     for (int64_t i = 0; i < active_; ++i) {
       Slot& slot = slots_[i];
@@ -76,12 +74,14 @@ std::optional<Tick> SlotSchedule::Next(std::vector<int64_t>& table) {
       if (!std::exchange(slot.busy, true)) {
         slot.batches.Start(visits_[slot.queue.back()]);
         start_rows.push_back(visits_[slot.queue.back()].start_row);
+        start_positions.push_back(slot.queue.back());
         table.push_back(i);
       }
       slot.batches.Next();
     }
   });
   tick.starting_rows = AppendAll(table, start_rows);
+  tick.starting_positions = AppendAll(table, start_positions);
   tick.shape = NextShape();
   const auto trains = [&](const Slot& slot) {
     return slot.waiting &&

@@ -48,9 +48,11 @@ struct TableRange {
 // One step of all slots.
 struct Tick {
   StepShape shape;
-  // Slots that take a new client before the step, and the rows that those start from.
+  // Slots that take a new client before the step, the rows that those start from, and their
+  // positions in the request.
   TableRange starting_slots;
   TableRange starting_rows;
+  TableRange starting_positions;
   TableRange records;
   // Slots whose client is done after it, and those clients' positions in the request.
   TableRange finishing_slots;

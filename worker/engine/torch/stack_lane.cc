@@ -48,11 +48,15 @@ bool StackLane::RunTick(ResultSink& sink, const at::Tensor& figures) {
   if (next_tick_ == ticks_.size()) return false;
   const Tick& tick = ticks_[next_tick_++];
   const auto read = [&](TableRange range) { return table_.narrow(0, range.begin, range.size); };
+  const auto on_host = [&](TableRange range) {
+    return absl::MakeConstSpan(host_table_).subspan(range.begin, range.size);
+  };
   ModelState results;
   at::Tensor finished_figures;
   lane_->Run([&] {
     if (tick.starting_slots.size > 0)
-      stack_.Reset(read(tick.starting_slots), request_->start, read(tick.starting_rows));
+      stack_.Reset(read(tick.starting_slots), *request_, read(tick.starting_rows),
+                   on_host(tick.starting_positions));
     stack_.Load(read(tick.records));
     Step(tick.shape);
     if (tick.finishing_slots.size == 0) return;
@@ -63,7 +67,7 @@ bool StackLane::RunTick(ResultSink& sink, const at::Tensor& figures) {
   // All lanes add to one sum, so that happens on the main queue.
   lane_->HandBack({table_, results.floats, results.integers, finished_figures});
   figures.index_copy_(0, read(tick.finishing_positions), finished_figures);
-  sink.Add(0, read(tick.finishing_positions), results);
+  sink.Add(0, {on_host(tick.finishing_positions), read(tick.finishing_positions)}, results);
   return true;
 }
 

@@ -20,8 +20,7 @@ namespace {
 constexpr int64_t kTestBatchesAtOnce = 16;
 
 class NoSink final : public ResultSink {
-  void Add(int /*thread*/, const at::Tensor& /*positions*/, const ModelState& /*states*/) override {
-  }
+  void Add(int /*thread*/, const Positions& /*positions*/, const ModelState& /*states*/) override {}
 };
 
 class Stacked final : public StackedEngine {
@@ -95,13 +94,22 @@ class Stacked final : public StackedEngine {
       // A set's batches follow each other in memory.
       const absl::Span<const int32_t> rows(
           first_rows.data(), job_.TestBatch(batch + batches - 1).rows.end() - first_rows.data());
-      const at::Tensor each = InPasses(
-          table, rows, tensors, [&](const GraphOutputs& outputs, const at::Tensor& targets) {
-            return RowScores(job_.experiment.model(), outputs, targets);
-          });
+      const at::Tensor each = ScoreRows(table, rows, tensors);
       const int64_t missing = batches * kTestBatchRows - std::ssize(rows);
       scores.narrow(0, batch - first, batches)
           .copy_(at::constant_pad_nd(each, {0, 0, 0, missing}).view({batches, -1, 2}).sum(1));
+    }
+    return scores;
+  }
+
+  absl::StatusOr<at::Tensor> ScoreEach(const ModelState& states,
+                                       absl::Span<const Query> queries) override {
+    at::Tensor scores = states.floats.new_zeros({std::ssize(queries), 2}, at::kDouble);
+    for (int64_t index = 0; index < std::ssize(queries); ++index) {
+      const auto& [row, rows] = queries[index];
+      scores[index].copy_(
+          ScoreRows(job_.store.test(), rows, TensorsOf({states.floats[row], states.integers[row]}))
+              .sum(0));
     }
     return scores;
   }
@@ -134,6 +142,14 @@ class Stacked final : public StackedEngine {
     std::vector<at::Tensor> tensors;
     for (const TensorPlace& place : layout_.places()) tensors.push_back(state.View(place));
     return tensors;
+  }
+
+  at::Tensor ScoreRows(const Table& table, absl::Span<const int32_t> rows,
+                       absl::Span<const at::Tensor> state) {
+    return InPasses(table, rows, state,
+                    [&](const GraphOutputs& outputs, const at::Tensor& targets) {
+                      return RowScores(job_.experiment.model(), outputs, targets);
+                    });
   }
 
   // Runs the evaluation graph on `rows`, and joins what `keep` makes of each pass.

@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "common/model/graph.h"
-#include "worker/engine/torch/cpu_products.h"
 #include "worker/engine/torch/objective.h"
 #include "worker/flat/kernels.h"
 #include "worker/flat/state.h"
@@ -161,7 +160,6 @@ Arrangements ChannelsLast(const pb::ModelGraph& model) {
 }  // namespace
 
 NetworkSource TorchNetworks(const Job& job) {
-  UseNativeProducts();
   Device host;
   return {StateLayout(job.model, ChannelsLast(job.model)), job.LargestBatch(), job.TestPassRows(),
           [&job, frozen = LoadFrozen(job, host)](Mode mode, const StateLayout& layout) {

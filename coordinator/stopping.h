@@ -1,0 +1,19 @@
+#pragma once
+
+#include "common/data/store.h"
+#include "common/status.h"
+#include "proto/checkpoint.pb.h"
+#include "proto/graph.pb.h"
+#include "proto/messages.pb.h"
+
+// An experiment's `stop` section.
+namespace fedflock {
+
+// Whether the run's evaluations will give the figure that it watches.
+absl::Status CheckStop(const pb::Experiment& experiment, const pb::ModelGraph& model,
+                       const Store& store);
+
+// Brings `standing` up to an evaluated round. It fails if the round lacks the figure.
+absl::Status Judge(const pb::Stop& stop, const pb::RoundMetrics& round, pb::Standing& standing);
+
+}  // namespace fedflock
