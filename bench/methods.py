@@ -1,8 +1,10 @@
 """Times each federated method against FedAvg on the `lenet` workload, for the same examples."""
 
+import itertools
 import shutil
 import statistics
 import time
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -12,8 +14,8 @@ from bench.scale import Figure
 from bench.workloads import MAIN
 
 WORKLOAD = MAIN["lenet"]
-# By the first timed round, most clients have their state, and the rest get it within the timing.
-WARM_ROUNDS, TIMED_ROUNDS = 20, 60
+# By the first timed round, most clients have their state, and others get it within the timing.
+ROUNDS = range(20, 61, 8)
 PASSES = 3
 POLL_SECONDS = 0.005
 MAX_COST, MAX_ROBUST_COST = 1.3, 1.5
@@ -52,7 +54,7 @@ METHODS = {
         {"devices": PHONES},
     ),
     "local only": Method({"algorithm": "local"}),
-    "private layers": Method({"private_layers": ["fc3"]}),
+    "private layers": Method({"private_layers": ["11"]}),
     "Ditto": Method({"algorithm": "ditto"}, passes=2),
     "central noise": Method(sections={"privacy": PRIVACY}),
     "central noise, adaptive clip": Method(sections={"privacy": PRIVACY | {"adaptive_clip": {}}}),
@@ -72,51 +74,53 @@ METHODS = {
 }
 
 
-def _seconds_an_example(experiment: Keys, rounds: range, scratch: Path, *options: str) -> float:
-    """By the wall clock, from the row before `rounds` to their last."""
+def _windows(experiment: Keys, rounds: range, scratch: Path, *options: str) -> list[float]:
+    """Wall seconds an example, for each stretch of `rounds.step` rounds or a few more."""
     with product.running(experiment, rounds[-1], scratch, *options) as run:
-        seen: list[tuple[float, int]] = []
-        while run.child.poll() is None and not (seen and seen[-1][1] == rounds[-1]):
-            done = run.metrics_file.read_bytes().count(b"\n") if run.metrics_file.exists() else 0
-            if done >= rounds[0] - 1:
-                seen.append((time.perf_counter(), done))
+        marks: list[tuple[float, int]] = []
+        done, wanted = 0, rounds[0]
+        while run.child.poll() is None and done < rounds[-1]:
             time.sleep(POLL_SECONDS)
-    if len(seen) < 2:
+            done = run.metrics_file.read_bytes().count(b"\n") if run.metrics_file.exists() else 0
+            if done >= wanted:
+                marks.append((time.perf_counter(), done))
+                wanted = done + rounds.step
+    if len(marks) < 2:
         raise process.BenchError("a run ended before it could be timed")
-    (start, first), (end, last) = seen[0], seen[-1]
-    examples = sum(run.metrics("examples")[first:last])
+    examples = run.metrics("examples")
     shutil.rmtree(run.out)
-    return float((end - start) / examples)
+    return [
+        (end - start) / sum(examples[first:last])
+        for (start, first), (end, last) in itertools.pairwise(marks)
+    ]
 
 
-def _costs(fedavg: Keys, scratch: Path) -> dict[str, float]:
-    """Each method is timed between two runs of FedAvg, since the machine's speed drifts."""
-    rounds = range(WARM_ROUNDS + 1, WARM_ROUNDS + TIMED_ROUNDS + 1)
-    costs = {}
-    before = _seconds_an_example(fedavg, rounds, scratch)
-    for name, method in METHODS.items():
-        keys = fedavg | method.sections | {"federated": fedavg["federated"] | method.federated}
-        seconds = _seconds_an_example(keys, rounds, scratch) / method.passes
-        after = _seconds_an_example(fedavg, rounds, scratch)
-        costs[name], before = seconds / statistics.mean([before, after]), after
-    # One model trains on one thread.
-    pooled = fedavg | {"federated": {"algorithm": "pooled"}}
-    costs["pooled, on one thread"] = _seconds_an_example(
-        pooled, range(2, 4), scratch, "--threads", "1"
-    ) / _seconds_an_example(fedavg, rounds, scratch, "--threads", "1")
-    return costs
+def _undisturbed(windows: list[float]) -> float:
+    """A shared machine only ever slows a window down."""
+    return statistics.quantiles(windows, n=10, method="inclusive")[0]
 
 
 def measure(scratch: Path) -> list[Figure]:
     fedavg = product.experiment_for(WORKLOAD, data.write_workload(WORKLOAD, scratch), "fp32")
-    passes = [_costs(fedavg, scratch) for _ in range(PASSES)]
+    pooled = fedavg | {"federated": {"algorithm": "pooled"}}
+    methods = {"FedAvg": Method()} | METHODS
+    windows: dict[str, list[float]] = defaultdict(list)
+    for _ in range(PASSES):
+        for name, method in methods.items():
+            keys = fedavg | method.sections | {"federated": fedavg["federated"] | method.federated}
+            windows[name] += [w / method.passes for w in _windows(keys, ROUNDS, scratch)]
+        # One model trains on one thread.
+        windows["one thread"] += _windows(fedavg, range(2, 33, 6), scratch, "--threads", "1")
+        windows["pooled"] += _windows(pooled, range(1, 4), scratch, "--threads", "1")
+    seconds = {name: _undisturbed(values) for name, values in windows.items()}
     return [
+        *(
+            Figure(f"{name}: time over FedAvg's", seconds[name] / seconds["FedAvg"], method.at_most)
+            for name, method in METHODS.items()
+        ),
         Figure(
-            f"{name}: time over FedAvg's",
-            statistics.median(costs[name] for costs in passes),
-            METHODS.get(name, Method()).at_most,
-        )
-        for name in passes[0]
+            "pooled: the same, on one thread", seconds["pooled"] / seconds["one thread"], MAX_COST
+        ),
     ]
 
 

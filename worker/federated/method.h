@@ -35,7 +35,10 @@ struct MethodContext {
   }
   // A stack of copies of the global model.
   ModelState GlobalCopies(int64_t count) const {
-    return {server.model().floats.repeat({count, 1}), server.model().integers.repeat({count, 1})};
+    const auto copies = [&](const at::Tensor& one) {
+      return one.new_empty({count, one.numel()}).copy_(one);
+    };
+    return {copies(server.model().floats), copies(server.model().integers)};
   }
   // For each row, [rows, 1]: whether it holds values so large that a method could overflow on them.
   at::Tensor HasDiverged(const ModelState& states) const {

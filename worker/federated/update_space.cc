@@ -81,6 +81,15 @@ at::Tensor UpdateSpace::Uniforms(absl::Span<const uint64_t> keys) const {
 
 void UpdateSpace::AddNoise(const at::Tensor& updates, absl::Span<RandomStream> streams,
                            double deviation) const {
+  if (on_host_) {
+    for (int64_t row = 0; row < std::ssize(streams); ++row) {
+      FlatKernels::Get().AddNoise(
+          numbers_.const_data_ptr<int32_t>(), {streams[row].Bits(), streams[row].Bits()},
+          static_cast<float>(deviation), updates.data_ptr<float>() + row * updates.stride(0),
+          updates.size(1));
+    }
+    return;
+  }
   const auto draw = [&] {
     std::vector<uint64_t> keys(streams.size());
     std::ranges::transform(streams, keys.begin(), &RandomStream::Bits);

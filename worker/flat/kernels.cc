@@ -6,6 +6,7 @@
 #include <array>
 #include <bit>
 #include <cfloat>
+#include <numbers>
 #include <numeric>
 #include <utility>
 
@@ -15,6 +16,8 @@
 #define HWY_TARGET_INCLUDE "worker/flat/kernels.cc"
 #include <hwy/foreach_target.h>  // IWYU pragma: keep
 #include <hwy/highway.h>
+// It must follow the above.
+#include <hwy/contrib/math/math-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace fedflock::HWY_NAMESPACE {
@@ -51,6 +54,13 @@ template <typename T>
 void PresentAll(const T* HWY_RESTRICT in, const float* shift, const float* scale,
                 float* HWY_RESTRICT out, int64_t count) {
   for (int64_t i = 0; i < count; ++i) out[i] = (static_cast<float>(in[i]) - shift[i]) * scale[i];
+}
+
+namespace hn = hwy::HWY_NAMESPACE;
+constexpr hn::ScalableTag<float> kFloats;
+
+HWY_INLINE auto Unnumbered(const int32_t* numbers) {
+  return hn::RebindMask(kFloats, hn::IsNegative(hn::LoadU(hn::ScalableTag<int32_t>(), numbers)));
 }
 
 float UniformOf(int32_t number, uint64_t key) {
@@ -142,21 +152,42 @@ class Kernels final : public FlatKernels {
     for (int64_t i = 0; i < count; ++i) out[i] = UniformOf(numbers[i], key);
   }
 
+  HWY_FLATTEN void AddNoise(const int32_t* numbers, std::array<uint64_t, 2> keys, float deviation,
+                            float* values, int64_t count) const override {
+    constexpr int64_t kRun = 32 * kLineFloats;
+    std::array<float, kRun> radii;
+    std::array<float, kRun> turns;
+    for (int64_t first = 0; first < count; first += kRun) {
+      const int64_t size = std::min(kRun, count - first);
+      Uniforms(numbers + first, keys[0], radii.data(), size);
+      Uniforms(numbers + first, keys[1], turns.data(), size);
+      for (int64_t i = 0; i < size; i += hn::Lanes(kFloats)) {
+        const auto radius = hn::Sqrt(
+            hn::Mul(hn::Set(kFloats, -2), hn::Log(kFloats, hn::LoadU(kFloats, &radii[i]))));
+        const auto cosine =
+            hn::Cos(kFloats, hn::Mul(hn::Set(kFloats, 2 * std::numbers::pi_v<float>),
+                                     hn::LoadU(kFloats, &turns[i])));
+        const auto noise =
+            hn::IfThenZeroElse(Unnumbered(numbers + first + i), hn::Mul(radius, cosine));
+        float* out = values + first + i;
+        hn::StoreU(hn::MulAdd(noise, hn::Set(kFloats, deviation), hn::LoadU(kFloats, out)), kFloats,
+                   out);
+      }
+    }
+  }
+
   HWY_FLATTEN void Quantize(const int32_t* numbers, uint64_t key, float top, float* values,
                             int64_t count) const override {
-    namespace hn = hwy::HWY_NAMESPACE;
-    const hn::ScalableTag<float> tag;
-    const hn::RebindToSigned<decltype(tag)> number_tag;
-    auto lows = hn::Set(tag, INFINITY);
+    auto lows = hn::Set(kFloats, INFINITY);
     auto highs = hn::Neg(lows);
-    for (int64_t i = 0; i < count; i += hn::Lanes(tag)) {
-      const auto absent = hn::RebindMask(tag, hn::IsNegative(hn::LoadU(number_tag, numbers + i)));
-      const auto value = hn::LoadU(tag, values + i);
+    for (int64_t i = 0; i < count; i += hn::Lanes(kFloats)) {
+      const auto absent = Unnumbered(numbers + i);
+      const auto value = hn::LoadU(kFloats, values + i);
       lows = hn::IfThenElse(absent, lows, hn::Min(lows, value));
       highs = hn::IfThenElse(absent, highs, hn::Max(highs, value));
     }
-    const float low = hn::ReduceMin(tag, lows);
-    const float step = (hn::ReduceMax(tag, highs) - low) / top;
+    const float low = hn::ReduceMin(kFloats, lows);
+    const float step = (hn::ReduceMax(kFloats, highs) - low) / top;
     const float inverse = 1 / std::max(step, FLT_MIN);
 #pragma omp simd
     for (int64_t i = 0; i < count; ++i) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <new>
 #include <vector>
@@ -34,8 +35,8 @@ struct MaskSpan {
   uint32_t step = 1;
 };
 
-// Loops over `count` elements of host memory. They round each operation by itself, so every CPU
-// gives the same bits. A null `base` or `b` of a distance stands for zeros.
+// Loops over `count` elements of host memory. But for the noise, they round each operation by
+// itself, so every CPU gives the same bits. A null `base` or `b` of a distance stands for zeros.
 class FlatKernels {
  public:
   // The set for the widest vectors that this CPU has.
@@ -66,9 +67,13 @@ class FlatKernels {
   // values = sums * scale. The sums must lie within 2^51, and become zero.
   virtual void TakeSums(int64_t* sums, double scale, float* values, int64_t count) const = 0;
 
-  // In the next three, `numbers` holds the number of each element in the model, or -1 for one that
+  // In the next four, `numbers` holds the number of each element in the model, or -1 for one that
   // takes no part and stays zero. Each draws its own bits from `key`.
   virtual void Uniforms(const int32_t* numbers, uint64_t key, float* out, int64_t count) const = 0;
+  // values += deviation * normal noise, by the Box-Muller transform of the uniforms of two keys.
+  // `count` is whole cache lines.
+  virtual void AddNoise(const int32_t* numbers, std::array<uint64_t, 2> keys, float deviation,
+                        float* values, int64_t count) const = 0;
   // Rounds at random to `top` + 1 levels, from the least of the values to the largest.
   virtual void Quantize(const int32_t* numbers, uint64_t key, float top, float* values,
                         int64_t count) const = 0;

@@ -31,6 +31,10 @@ class StaleStarts final : public Method {
 
   // The values were taken from the newest model.
   void Change(const Round& round, const Updates& updates) override {
+    const auto is_fresh = [&](int64_t position) {
+      return round.plan.staleness(static_cast<int>(position)) == 0;
+    };
+    if (std::ranges::all_of(updates.positions.host, is_fresh)) return;
     const ModelState starts = context().GlobalCopies(updates.values.size(0));
     Load(round, updates.positions.host, starts);
     updates.values.add_(
