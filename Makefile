@@ -80,8 +80,9 @@ fuzz: configure
 	@cmake --build $(BUILD) --target fuzzer
 	tests/fuzz/run.sh $(BUILD) $(FUZZ_SECONDS) $(FUZZ)
 
+# BASE names a commit to time as well.
 bench: all
-	bench/run.sh $(ARGS)
+	bench/run.sh $(if $(BASE),--base "$(BASE)") $(ARGS)
 
 gpu-bundle: .env/.ready .env-cuda/.ready examples/mnist_5k.csv.gz
 	bundle/build.sh

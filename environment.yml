@@ -44,6 +44,8 @@ dependencies:
   - pyyaml=6
   - protobuf=6
   - grpcio=1.78
+  - pandas=3
+  - tqdm=4
   - safetensors=0.8
   - scikit-learn=1
   - scipy=1

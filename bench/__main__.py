@@ -1,7 +1,7 @@
 """Times fedflock against other simulators on this machine's CPU or GPU.
 
 Exit status 1 means that a target was missed (on a CPU, a first-step target or gossipy's accuracy),
-or that a simulator failed or did not learn.
+that this build is slower than --base, or that a simulator failed or did not learn.
 """
 
 import argparse
@@ -25,14 +25,17 @@ from bench import (
     methods,
     monitoring,
     product,
+    python_package,
+    regression,
     scale,
     service,
     spambase,
     table,
+    workers,
 )
 from bench.peers import launch
 from bench.process import BenchError
-from bench.workloads import DSGD, EXPORTED, GPU, MAIN, OTHER, WORKLOADS
+from bench.workloads import DSGD, EXPORTED, GPU, MAIN, OTHER, WIDE, WORKLOADS
 
 SCALES = {
     "scale": scale.measure,
@@ -41,6 +44,8 @@ SCALES = {
     "monitoring": monitoring.measure,
     "imports": imports.measure,
     "methods": methods.measure,
+    "python": python_package.measure,
+    "workers": workers.measure,
     "client-state": methods.measure_state,
 }
 ACCURACY = "gossip-accuracy"
@@ -48,6 +53,7 @@ TIMED = [*WORKLOADS, *gossip.EXPERIMENTS, *SCALES]
 GROUPS = {
     "main": [*MAIN],
     "other": [*OTHER],
+    "wide": [*WIDE],
     "exported": [*EXPORTED],
     "gossip": [*gossip.EXPERIMENTS, DSGD, "gossip-scale"],
     "all": TIMED,
@@ -74,6 +80,11 @@ def parse_arguments() -> argparse.Namespace:
         default=PEERS,
         metavar="NAME",
         help="any of %(choices)s (default: every peer)",
+    )
+    parser.add_argument(
+        "--base",
+        metavar="COMMIT",
+        help="also build this commit, and fail if a workload of layers is 10%% slower than with it",
     )
     parser.add_argument(
         "--precision", choices=gpu.PRECISIONS, help="default: fp32; on a GPU, each in turn"
@@ -108,6 +119,8 @@ def parse_arguments() -> argparse.Namespace:
         arguments.benchmark = benchmark_gpu
         arguments.workloads = arguments.workloads or [*GPU]
         known = [*GPU]
+        if arguments.base:
+            parser.error("--base needs --device cpu")
     else:
         arguments.benchmark = benchmark_cpu
         arguments.workloads = arguments.workloads or [
@@ -162,6 +175,8 @@ def benchmark_cpu(arguments: argparse.Namespace, scratch: Path) -> list[str]:
     cores = len(os.sched_getaffinity(0))
     emails = read_spambase(arguments.spambase, chosen)
 
+    base = regression.build(arguments.base) if arguments.base else None
+
     rates = launch.matmul_rates(scratch) if names else {}
     results = [comparison.compare(name, peers, arguments.precision, scratch) for name in names]
     experiments = [
@@ -184,6 +199,12 @@ def benchmark_cpu(arguments: argparse.Namespace, scratch: Path) -> list[str]:
             print(f"Timing {name}", file=sys.stderr)
             with noting_failure(name):
                 figures += measure(scratch)
+    if base:
+        of_layers = [name for name in names if not WORKLOADS[name].module]
+        with noting_failure("base"):
+            slowdowns = regression.measure(base, of_layers, arguments.precision, scratch)
+            figures += slowdowns
+            failures += [f"{f.name} is {f.value:.2f}" for f in slowdowns if not f.met]
     accuracies: list[gossip_accuracy.Accuracies] = []
     for name in gossip.EXPERIMENTS if ACCURACY in chosen else ():
         with noting_failure(name):

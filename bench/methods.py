@@ -1,15 +1,12 @@
 """Times each federated method against FedAvg on the `lenet` workload, for the same examples."""
 
-import itertools
 import shutil
-import statistics
-import time
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from bench import data, memory, process, product
+from bench import data, memory, product, stretches
 from bench.scale import Figure
 from bench.workloads import MAIN
 
@@ -17,7 +14,6 @@ WORKLOAD = MAIN["lenet"]
 # By the first timed round, most clients have their state, and others get it within the timing.
 ROUNDS = range(20, 61, 8)
 PASSES = 3
-POLL_SECONDS = 0.005
 MAX_COST, MAX_ROBUST_COST = 1.3, 1.5
 MANY, MAX_MEGABYTES = 100_000, 4000
 
@@ -74,45 +70,19 @@ METHODS = {
 }
 
 
-def _windows(experiment: Keys, rounds: range, scratch: Path, *options: str) -> list[float]:
-    """Wall seconds an example, for each stretch of `rounds.step` rounds or a few more."""
-    with product.running(experiment, rounds[-1], scratch, *options) as run:
-        marks: list[tuple[float, int]] = []
-        done, wanted = 0, rounds[0]
-        while run.child.poll() is None and done < rounds[-1]:
-            time.sleep(POLL_SECONDS)
-            done = run.metrics_file.read_bytes().count(b"\n") if run.metrics_file.exists() else 0
-            if done >= wanted:
-                marks.append((time.perf_counter(), done))
-                wanted = done + rounds.step
-    if len(marks) < 2:
-        raise process.BenchError("a run ended before it could be timed")
-    examples = run.metrics("examples")
-    shutil.rmtree(run.out)
-    return [
-        (end - start) / sum(examples[first:last])
-        for (start, first), (end, last) in itertools.pairwise(marks)
-    ]
-
-
-def _undisturbed(windows: list[float]) -> float:
-    """A shared machine only ever slows a window down."""
-    return statistics.quantiles(windows, n=10, method="inclusive")[0]
-
-
 def measure(scratch: Path) -> list[Figure]:
-    fedavg = product.experiment_for(WORKLOAD, data.write_workload(WORKLOAD, scratch), "fp32")
+    fedavg: Keys = product.experiment_for(WORKLOAD, data.write_workload(WORKLOAD, scratch), "fp32")
     pooled = fedavg | {"federated": {"algorithm": "pooled"}}
     methods = {"FedAvg": Method()} | METHODS
-    windows: dict[str, list[float]] = defaultdict(list)
+    timed: dict[str, list[float]] = defaultdict(list)
     for _ in range(PASSES):
         for name, method in methods.items():
             keys = fedavg | method.sections | {"federated": fedavg["federated"] | method.federated}
-            windows[name] += [w / method.passes for w in _windows(keys, ROUNDS, scratch)]
+            timed[name] += [w / method.passes for w in stretches.windows(keys, ROUNDS, scratch)]
         # One model trains on one thread.
-        windows["one thread"] += _windows(fedavg, range(2, 33, 6), scratch, "--threads", "1")
-        windows["pooled"] += _windows(pooled, range(1, 4), scratch, "--threads", "1")
-    seconds = {name: _undisturbed(values) for name, values in windows.items()}
+        timed["one thread"] += stretches.windows(fedavg, range(2, 33, 6), scratch, "--threads", "1")
+        timed["pooled"] += stretches.windows(pooled, range(1, 4), scratch, "--threads", "1")
+    seconds = {name: stretches.undisturbed(values) for name, values in timed.items()}
     return [
         *(
             Figure(f"{name}: time over FedAvg's", seconds[name] / seconds["FedAvg"], method.at_most)

@@ -80,7 +80,12 @@ class Run:
 
 @contextlib.contextmanager
 def running(
-    experiment: Experiment, rounds: int, scratch: Path, *options: str, deadline: float = math.inf
+    experiment: Experiment,
+    rounds: int,
+    scratch: Path,
+    *options: str,
+    deadline: float = math.inf,
+    program: Path | None = None,
 ) -> Iterator[Run]:
     """Runs on the CPU, unless the options name another device."""
     folder = Path(tempfile.mkdtemp(dir=scratch))
@@ -88,7 +93,8 @@ def running(
     file.write_text(json.dumps(experiment | {"rounds": rounds}))
     # The imported data is of no use afterwards, so it stays out of the user's cache.
     env = os.environ | {"FEDFLOCK_CACHE": str(scratch / "cache")}
-    command: process.Command = [binary(), "run", file, "--out", out, "--device", "cpu", *options]
+    program = program or binary()
+    command: process.Command = [program, "run", file, "--out", out, "--device", "cpu", *options]
     seconds = min(process.TIMEOUT_SECONDS, deadline - time.monotonic())
     with process.running(command, env, seconds) as child:
         yield Run(child, out)

@@ -27,6 +27,10 @@ class Figure:
     value: float
     at_most: float | None = None
 
+    @property
+    def met(self) -> bool:
+        return self.at_most is None or self.value <= self.at_most
+
 
 def _write_population(clients: int, scratch: Path) -> Path:
     x = np.random.default_rng(0).integers(256, size=(clients * EXAMPLES, FEATURES), dtype=np.uint8)

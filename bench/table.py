@@ -186,7 +186,7 @@ def accuracy(results: Sequence[Accuracies]) -> str:
 def scale(figures: Sequence[Figure]) -> str:
     def row(figure: Figure) -> list[str]:
         limit = figure.at_most
-        target = "" if limit is None else f"{limit:.4g} {_outcome(figure.value <= limit)}"
+        target = "" if limit is None else f"{limit:.4g} {_outcome(figure.met)}"
         return [figure.name, f"{figure.value:.4g}", target]
 
     return _table(("Scale", "Measured", "At most"), [row(figure) for figure in figures])

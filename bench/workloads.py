@@ -179,6 +179,28 @@ OTHER = {
     ),
 }
 
+_lenet, _mlp = MAIN["lenet"].layers, MAIN["mlp"].layers
+_wide = partial(Workload, clients=200, examples=60, cohort=10, batch=10, lr=0.02)
+# Corners of the space of models and batches.
+WIDE = {
+    "mlp-batch-1": _wide(layers=_mlp, batch=1, lr=0.005),
+    "mlp-full-batch": _wide(layers=_mlp, clients=100, examples=600, batch=600),
+    "mlp-one-client": _wide(layers=_mlp, clients=10, examples=3200, cohort=1, batch=64),
+    "tiny-mlp": _wide(layers=_dense(7, 10), cohort=200),
+    "deep-mlp": _wide(layers=_dense(*[65] * 5, 10), cohort=50, lr=0.2),
+    "broad-mlp": _wide(layers=_dense(2049, 10)),
+    "lenet-batch-1": _wide(layers=_lenet, batch=1, lr=0.005),
+    "lenet-batch-64": _wide(layers=_lenet, clients=90, examples=640, batch=64, lr=0.1),
+    "strided-cnn": _wide(layers=(Conv(9, 4, 2), Relu(), Conv(21, 3, 2), Relu(), *_dense(10))),
+    "pointwise-cnn": _wide(
+        layers=(*_pooled(Conv(20, 7, padding=3)), Conv(50, 1), Relu(), Conv(5, 1), *_dense(10))
+    ),
+    "colour-cnn": _wide(
+        layers=(*_pooled(Conv(6, 5)), *_pooled(Conv(16, 5)), *_dense(120, 84, 10)),
+        image=(3, 32, 32),
+    ),
+}
+
 # The peers in JAX know only lists of layers.
 _exported = partial(Workload, clients=100, cohort=10, target=1.2, left_out_peers=("jax",))
 TWIN = "lenet-exported"
@@ -204,6 +226,7 @@ _ring = replace(MAIN["lenet"], zoo={"kind": "lenet", "classes": 10}, ring=True, 
 WORKLOADS = {
     **MAIN,
     **OTHER,
+    **WIDE,
     **EXPORTED,
     # On a CPU its target is set against the plain loop.
     DSGD: replace(

@@ -5,6 +5,7 @@
 
 #include "common/protocol.h"
 #include "common/random.h"
+#include "common/user_method.h"
 
 namespace fedflock {
 namespace {
@@ -45,10 +46,17 @@ bool HasPersonalModels(const pb::Federated& federated) {
   return federated.algorithm().has_ditto() || !HasGlobalModel(federated);
 }
 
-bool HasClientState(const pb::Federated& federated) {
+int64_t ClientStates(const pb::Federated& federated, const pb::ModelGraph& model) {
   const pb::Compression& compression = federated.compression();
-  return HasPersonalModels(federated) || federated.algorithm().has_scaffold() ||
-         (compression.has_top_k() && compression.top_k().error_feedback());
+  return int{HasPersonalModels(federated)} + int{federated.algorithm().has_scaffold()} +
+         int{compression.has_top_k() && compression.top_k().error_feedback()} +
+         std::ranges::count(model.method().state(), pb::UserMethod::State::client,
+                            &pb::UserMethod::State::kind);
+}
+
+bool NeedsEveryUpdate(const pb::Federated& federated, const pb::ModelGraph& model) {
+  return federated.has_aggregator() &&
+         (!federated.aggregator().has_mean() || HasFunction(model.method(), "aggregate"));
 }
 
 bool IsPersonal(const pb::Federated& federated, const pb::StateTensor& tensor) {
@@ -84,12 +92,29 @@ RoundTrip RoundTripOf(const pb::Federated& federated, const pb::ModelGraph& mode
     others += ElementCount(tensor.shape()) *
               (tensor.role() == pb::StateTensor::INTEGER_BUFFER ? 8 : kFloatBytes);
   }
-  return {parameters + others, UpdateBytes(federated.compression(), model) + others};
+  RoundTrip trip{parameters + others, UpdateBytes(federated.compression(), model) + others};
+  const pb::UserMethod& method = model.method();
+  for (const pb::UserMethod::State& state : method.state()) {
+    const int64_t bytes =
+        state.is_vector() ? parameters : ElementCount(state.shape()) * kFloatBytes;
+    const bool clients_read = Reads(FindFunction(method, "correct"), state.name()) ||
+                              Reads(FindFunction(method, "send"), state.name());
+    if (state.kind() == pb::UserMethod::State::server && clients_read) trip.down += bytes;
+    if (IsMessage(state)) trip.up += bytes;
+  }
+  return trip;
 }
 
 int64_t UpdatesPerRound(const pb::Experiment& experiment, int64_t clients) {
   const pb::Algorithm& algorithm = experiment.federated().algorithm();
   return algorithm.has_fedbuff() ? algorithm.fedbuff().buffer() : CohortSize(experiment, clients);
+}
+
+int64_t ClientsWithRows(const Store& store) {
+  int64_t count = 0;
+  for (int64_t client = 0; client < store.clients(); ++client)
+    count += store.ClientSize(client) > 0 ? 1 : 0;
+  return count;
 }
 
 std::vector<int64_t> Attackers(const pb::Experiment& experiment, int64_t clients) {

@@ -17,8 +17,10 @@ inline constexpr int64_t kUsualPadding = -100;
 bool HasPersonalModels(const pb::Federated& federated);
 // Whether the global model is whole, so that scoring it on the test set means something.
 bool HasGlobalModel(const pb::Federated& federated);
-// Whether clients carry anything from one round to another.
-bool HasClientState(const pb::Federated& federated);
+// How many things each client carries from one round to another, each up to a model in size.
+int64_t ClientStates(const pb::Federated& federated, const pb::ModelGraph& model);
+// Whether the server needs all of a round's updates at once, and not just their sum.
+bool NeedsEveryUpdate(const pb::Federated& federated, const pb::ModelGraph& model);
 
 // The tensors of which each client has its own.
 bool IsPersonal(const pb::Federated& federated, const pb::StateTensor& tensor);
@@ -38,6 +40,9 @@ RoundTrip RoundTripOf(const pb::Federated& federated, const pb::ModelGraph& mode
 
 // The updates that a round is meant to combine.
 int64_t UpdatesPerRound(const pb::Experiment& experiment, int64_t clients);
+
+// It looks at every client.
+int64_t ClientsWithRows(const Store& store);
 
 // In ascending order.
 std::vector<int64_t> Attackers(const pb::Experiment& experiment, int64_t clients);

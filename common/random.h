@@ -35,6 +35,7 @@ enum class Purpose : uint8_t {
   kRounding = 22,
   kDeviceSpeed = 23,
   kDeviceEvents = 24,
+  kUserDraws = 25,
 };
 
 // A counter-based generator: draw n is a hash of the key and n, so a stream depends on nothing but

@@ -3,6 +3,7 @@
 
 #include "common/experiment/experiment.h"
 #include "common/figures.h"
+#include "common/methods.h"
 #include "common/tally.h"
 #include "coordinator/rounds.h"
 
@@ -43,10 +44,7 @@ void AddScores(absl::Span<const pb::Report> reports, pb::RoundMetrics& metrics) 
 // The workers plan a gossip run themselves, so the coordinator only counts rounds and adds up.
 class GossipRounds final : public Rounds {
  public:
-  explicit GossipRounds(const RunContext& run) : run_(run) {
-    for (int64_t node = 0; node < run.store.clients(); ++node)
-      nodes_with_data_ += run.store.ClientSize(node) > 0 ? 1 : 0;
-  }
+  explicit GossipRounds(const RunContext& run) : run_(run) {}
 
   absl::Status Send(int64_t round) override {
     pb::Command command;
@@ -103,7 +101,7 @@ class GossipRounds final : public Rounds {
 
  private:
   const RunContext& run_;
-  int64_t nodes_with_data_ = 0;
+  const int64_t nodes_with_data_ = ClientsWithRows(run_.store);
 };
 
 }  // namespace

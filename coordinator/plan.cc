@@ -17,6 +17,7 @@
 #include "coordinator/gossip_plan.h"
 #include "coordinator/input_checks.h"
 #include "coordinator/stopping.h"
+#include "coordinator/user_method_checks.h"
 #include "google/protobuf/io/zero_copy_stream_impl_lite.h"
 
 namespace fedflock {
@@ -99,6 +100,18 @@ absl::StatusOr<pb::ModelGraph> PlanNetwork(pb::Experiment& experiment, const Sto
   return model;
 }
 
+// Equal for equal messages, whose maps may be in any order.
+std::string StableBytes(const google::protobuf::Message& message) {
+  std::string bytes;
+  {
+    google::protobuf::io::StringOutputStream stream(&bytes);
+    google::protobuf::io::CodedOutputStream out(&stream);
+    out.SetSerializationDeterministic(true);
+    message.SerializeToCodedStream(&out);
+  }
+  return bytes;
+}
+
 absl::Status CheckModelKeys(const pb::Model& model) {
   const int sources = int{model.has_name()} + int{!model.layers().empty()} + int{model.has_file()};
   if (sources != 1)
@@ -142,23 +155,22 @@ absl::StatusOr<pb::ModelGraph> PlanRun(pb::Experiment& experiment, const Store& 
                                        const pb::ModelGraph& exported,
                                        const LabelSources& sources) {
   ASSIGN_OR_RETURN(pb::ModelGraph model, PlanModel(experiment, store, exported, sources));
+  *model.mutable_method() = exported.method();
   if (experiment.has_gossip()) RETURN_IF_ERROR(CheckConflicts(experiment, model, store));
   RETURN_IF_ERROR(experiment.has_gossip() ? PlanGossip(experiment, model, store.clients())
                                           : PlanFederated(experiment, model, store));
+  RETURN_IF_ERROR(Prefixed("method", CheckUserMethod(experiment, model, store)));
   RETURN_IF_ERROR(CheckStop(experiment, model, store));
   return model;
 }
 
+absl::StatusOr<std::string> PutUserMethod(const pb::UserMethod& method, const BlobStore& blobs) {
+  return blobs.Put({StableBytes(method)});
+}
+
 absl::StatusOr<std::string> PutExportedModel(const pb::ModelGraph& graph, std::string_view source,
                                              const BlobStore& blobs) {
-  std::string bytes;
-  {
-    google::protobuf::io::StringOutputStream stream(&bytes);
-    google::protobuf::io::CodedOutputStream out(&stream);
-    out.SetSerializationDeterministic(true);
-    graph.SerializeToCodedStream(&out);
-  }
-  return blobs.Put({source, "\n", bytes});
+  return blobs.Put({source, "\n", StableBytes(graph)});
 }
 
 absl::StatusOr<PlannedRun> PlanSubmission(pb::Submission submission, const BlobStore& blobs) {
@@ -175,8 +187,15 @@ absl::StatusOr<PlannedRun> PlanSubmission(pb::Submission submission, const BlobS
     if (!exported.ParseFromString(parts.second))
       return BadInput("expected the graphs of `model.file`, found other bytes");
   }
+  exported.clear_method();
+  if (experiment.has_method()) {
+    ASSIGN_OR_RETURN(const MappedFile blob, blobs.Map(run.submission.method()));
+    if (!exported.mutable_method()->ParseFromString(blob.bytes()))
+      return BadInput("expected the functions of `method`, found other bytes");
+  }
   ASSIGN_OR_RETURN(run.model, PlanRun(experiment, run.store, exported));
   SetFrozenAside(run.model);
+  if (run.submission.options().driven()) RETURN_IF_ERROR(CheckDriven(experiment, run.model));
   return run;
 }
 

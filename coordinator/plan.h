@@ -11,7 +11,7 @@ namespace fedflock {
 
 // Fills in the defaults of `experiment` that depend on the data, builds its model, and checks that
 // the model, the loss and the cohort or the graph fit the data. `exported` is what was read from
-// any `model.file`. Frozen tensors are marked, but not yet set aside.
+// any `model.file` and any `method`. Frozen tensors are marked, but not yet set aside.
 absl::StatusOr<pb::ModelGraph> PlanRun(pb::Experiment& experiment, const Store& store,
                                        const pb::ModelGraph& exported,
                                        const LabelSources& sources = {});
@@ -24,7 +24,8 @@ struct PlannedRun {
   std::string model_source;
 };
 
-// Returns the hash for `Submission::exported_model`.
+// These return the hashes for `Submission::method` and `Submission::exported_model`.
+absl::StatusOr<std::string> PutUserMethod(const pb::UserMethod& method, const BlobStore& blobs);
 absl::StatusOr<std::string> PutExportedModel(const pb::ModelGraph& graph, std::string_view source,
                                              const BlobStore& blobs);
 

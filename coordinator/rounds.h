@@ -9,7 +9,7 @@
 #include "common/status.h"
 #include "coordinator/run_group.h"
 #include "proto/checkpoint.pb.h"
-#include "proto/messages.pb.h"
+#include "proto/runs.pb.h"
 
 namespace fedflock {
 
@@ -29,6 +29,9 @@ struct RunContext {
     return every > 0 && (round % every == 0 || round == experiment().rounds());
   }
 };
+
+// Has each worker take on run number `id`. The result lacks the engine, which they report.
+pb::RunEvent::Started SendStart(const RunContext& run, int64_t id);
 
 struct RoundSummary {
   pb::RoundMetrics metrics;

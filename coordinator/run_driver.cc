@@ -47,6 +47,7 @@ class Attempt {
   absl::StatusOr<bool> Run(const std::function<bool()>& regroup) {
     RETURN_IF_ERROR(Start());
     if (run_.submission.options().dry_run()) return true;
+    RETURN_IF_ERROR(RestoreBest());
     bool stopping = false;
     for (int64_t round = sent_ + 1; round <= last_; ++round) {
       const absl::Time assigning = absl::Now();
@@ -91,32 +92,37 @@ class Attempt {
     RETURN_IF_ERROR(Judge(stop, metrics, *run_.progress.mutable_standing()));
     if (!standing().stop_reason().empty()) last_ = metrics.round();
     if (!stop.keep_best() || standing().best_round() != metrics.round()) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const pb::Results results, Export(/*model_only=*/true));
-    return folder_.WriteModel(results.weights(), kBestFile);
+    pb::Command command;
+    command.mutable_export_model()->set_model_only(true);
+    group_.SendToAll(command);
+    best_.clear();
+    RETURN_IF_ERROR(ReceivePieces([&](const std::string& piece) { best_ += piece; }));
+    return folder_.WriteBest(best_);
+  }
+
+  // The file may be from rounds after the checkpoint, which need not end the same way again.
+  absl::Status RestoreBest() {
+    if (HasBestModel(run_.experiment(), run_.progress)) {
+      ASSIGN_OR_RETURN(best_, folder_.checkpoints().ReadPiece(*run_.progress.pieces().rbegin()));
+    }
+    return folder_.WriteBest(best_);
+  }
+
+  // Those of rank 0, which each rank follows with `saved`.
+  absl::Status ReceivePieces(absl::FunctionRef<void(std::string)> take) {
+    for (size_t rank = 0; rank < group_.size();) {
+      ASSIGN_OR_RETURN(pb::Report report, Receive(rank, absl::InfiniteDuration()));
+      if (report.has_state_piece()) {
+        take(std::move(*report.mutable_state_piece()));
+      } else {
+        RETURN_IF_ERROR(Accept(rank++, report, pb::Report::kSaved));
+      }
+    }
+    return absl::OkStatus();
   }
 
   absl::Status Start() {
-    started_.set_start_nanos(absl::ToUnixNanos(absl::Now()));
-    started_.set_rounds_done(sent_);
-    started_.set_rounds(run_.experiment().rounds());
-    started_.set_precision(pb::Experiment::Precision_Name(run_.experiment().precision()));
-    pb::Command command;
-    pb::Command::Start& start = *command.mutable_start();
-    *start.mutable_submission() = run_.submission;
-    *start.mutable_model() = run_.model;
-    start.set_run(handle_.id());
-    *start.mutable_state_pieces() = run_.progress.pieces();
-    for (const auto& worker : group_.workers()) {
-      start.add_peers(worker->peer_address());
-      start.add_certificates(worker->info().certificate());
-      start.add_devices(worker->info().device_identity());
-      start.add_threads(worker->info().threads());
-      *started_.add_workers() = worker->info();
-    }
-    for (size_t rank = 0; rank < group_.size(); ++rank) {
-      start.set_rank(static_cast<int>(rank));
-      group_.Send(rank, command);
-    }
+    started_ = SendStart(run_, handle_.id());
     ASSIGN_OR_RETURN(const auto reports, ReceiveAll(pb::Report::kReady, absl::ZeroDuration()));
     *started_.mutable_engine() = reports[0].ready();
     if (!run_.submission.options().dry_run()) RETURN_IF_ERROR(folder_.Begin(started_));
@@ -193,14 +199,8 @@ class Attempt {
     const absl::Time begin = absl::Now();
     RETURN_IF_ERROR(WaitForWriter());
     writer_ = std::make_unique<CheckpointWriter>(folder_);
-    for (size_t rank = 0; rank < group_.size();) {
-      ASSIGN_OR_RETURN(pb::Report report, Receive(rank, absl::InfiniteDuration()));
-      if (report.has_state_piece()) {
-        writer_->Add(std::move(*report.mutable_state_piece()));
-      } else {
-        RETURN_IF_ERROR(Accept(rank++, report, pb::Report::kSaved));
-      }
-    }
+    RETURN_IF_ERROR(ReceivePieces([&](std::string piece) { writer_->Add(std::move(piece)); }));
+    if (HasBestModel(run_.experiment(), run_.progress)) writer_->Add(best_);
     writer_->Commit(run_.progress);
     last_commit_ = last_save_ = absl::Now();
     save_time_ = last_save_ - begin;
@@ -211,16 +211,12 @@ class Attempt {
     return writer_ == nullptr ? absl::OkStatus() : std::exchange(writer_, nullptr)->Wait();
   }
 
-  absl::StatusOr<pb::Results> Export(bool model_only) {
+  absl::Status Finish() {
     pb::Command command;
-    command.mutable_export_model()->set_model_only(model_only);
+    command.mutable_export_model();
     group_.SendToAll(command);
     ASSIGN_OR_RETURN(const auto reports, ReceiveAll(pb::Report::kExported, kSuspendPatience));
-    return reports[0].exported();
-  }
-
-  absl::Status Finish() {
-    ASSIGN_OR_RETURN(const pb::Results results, Export(/*model_only=*/false));
+    const pb::Results& results = reports[0].exported();
     // A folder that has a summary is complete.
     RETURN_IF_ERROR(WaitForWriter());
     if (!dead_end_.ok()) {
@@ -272,6 +268,8 @@ class Attempt {
   // The round that ends the run, and why, if that is a failure.
   int64_t last_;
   absl::Status dead_end_;
+  // The weights of the best model, as safetensors. Empty while there is none.
+  std::string best_;
   // The first round goes alone, so that all later ones are assigned by a measurement.
   int64_t window_ = 1;
   // Rounds whose state is yet to come.

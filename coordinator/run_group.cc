@@ -32,6 +32,13 @@ RunGroup::~RunGroup() {
   SendToAll(command);
 }
 
+std::vector<int> RunGroup::threads() const {
+  std::vector<int> threads;
+  threads.reserve(size());
+  for (const auto& worker : workers_) threads.push_back(worker->info().threads());
+  return threads;
+}
+
 void RunGroup::Send(size_t rank, pb::Command command) {
   command.set_attempt(attempt_);
   workers_[rank]->Send(command);

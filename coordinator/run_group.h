@@ -23,6 +23,7 @@ class RunGroup {
 
   const WorkerGroup& workers() const { return workers_; }
   size_t size() const { return workers_.size(); }
+  std::vector<int> threads() const;
   // Whether every rank has answered its first command.
   bool has_started() const { return reports_taken_ >= size(); }
 

@@ -60,14 +60,16 @@ absl::StatusOr<pb::RunStatus> RunQueue::Add(const pb::Submission& submission,
     return absl::ResourceExhaustedError(
         absl::StrCat("the queue is full, with ", kMaxWaiting, " runs"));
   ASSIGN_OR_RETURN(pb::RunStatus status, records_.Add(submission));
-  if (submission.options().dry_run()) place = RunPlace();
+
   Enqueue(status, submission, place.value_or(PlaceOf(status.run())));
   return status;
 }
 
 void RunQueue::Enqueue(const pb::RunStatus& status, const pb::Submission& submission,
                        RunPlace place) {
-  const auto handle = std::make_shared<RunHandle>(status, std::move(place));
+  const pb::RunOptions& options = submission.options();
+  if (options.dry_run() || options.driven()) place = RunPlace();
+  const auto handle = std::make_shared<RunHandle>(status, std::move(place), options.driven());
   runs_[status.run()] = {handle, BlobsOf(submission)};
   waiting_.push_back(status.run());
   CountRuns();

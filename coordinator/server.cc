@@ -3,6 +3,7 @@
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_replace.h"
 #include "common/build_info.h"
 #include "common/exit.h"
@@ -70,6 +71,44 @@ absl::Status SendFiles(const fs::path& folder, std::string_view only,
   return absl::OkStatus();
 }
 
+void AddWithImports(const google::protobuf::FileDescriptor& file,
+                    google::protobuf::FileDescriptorSet& files) {
+  if (std::ranges::count(files.file(), file.name(), &google::protobuf::FileDescriptorProto::name) >
+      0)
+    return;
+  for (int i = 0; i < file.dependency_count(); ++i) AddWithImports(*file.dependency(i), files);
+  file.CopyTo(files.add_file());
+}
+
+using DriveStream = grpc::ServerReaderWriter<pb::DriveReply, pb::DriveRequest>;
+
+// `request` is the first.
+absl::Status RelayRequests(RunHandle& run, pb::DriveRequest request,
+                           const grpc::ServerContext& context, DriveStream& stream) {
+  Desk* desk = run.desk();
+  if (desk == nullptr || !desk->Claim())
+    return BadInput("expected a driven run that has no caller yet, found run ", run.id());
+  const absl::Cleanup leave = [&] {
+    if (context.IsCancelled()) run.Cancel();
+    desk->Leave();
+  };
+  do {
+    desk->Ask(std::exchange(request, {}));
+    absl::StatusOr<pb::DriveReply> reply = desk->Reply(kStopPoll);
+    while (absl::IsDeadlineExceeded(reply.status()) && !HasEnded(run.status())) {
+      if (context.IsCancelled()) return CallerLeft();
+      reply = desk->Reply(kStopPoll);
+    }
+    // The run's own failure must not pass for a lost connection.
+    if (!reply.ok())
+      return absl::IsInvalidArgument(reply.status())
+                 ? reply.status()
+                 : absl::AbortedError(OutcomeOf(run.status()).message());
+    stream.Write(*reply);
+  } while (stream.Read(&request));
+  return absl::OkStatus();
+}
+
 class Server final : public CoordinatorServer, public pb::Coordinator::Service {
  public:
   Server(const ServerOptions& options, BlobStore blobs)
@@ -115,6 +154,7 @@ class Server final : public CoordinatorServer, public pb::Coordinator::Service {
     return Serve(*context, [&]() -> absl::Status {
       ASSIGN_OR_RETURN(const std::vector<pb::RunStatus> runs, queue_->Statuses(ref->run()));
       status->mutable_runs()->Assign(runs.begin(), runs.end());
+      status->set_version(Version());
       for (pb::WorkerInfo& worker : pool_.List()) *status->add_workers() = std::move(worker);
       return absl::OkStatus();
     });
@@ -146,6 +186,23 @@ class Server final : public CoordinatorServer, public pb::Coordinator::Service {
     return Serve(*context, [&]() -> absl::Status {
       ASSIGN_OR_RETURN(const auto run, queue_->Find(request->run()));
       return SendFiles(run->place().folder, request->only(), *stream);
+    });
+  }
+
+  grpc::Status Schema(grpc::ServerContext* context, const pb::RunRef* /*ref*/,
+                      google::protobuf::FileDescriptorSet* files) override {
+    return Serve(*context, [&] {
+      AddWithImports(*pb::RunRef::descriptor()->file(), *files);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Drive(grpc::ServerContext* context, DriveStream* stream) override {
+    return Serve(*context, [&]() -> absl::Status {
+      pb::DriveRequest first;
+      if (!stream->Read(&first)) return CallerLeft();
+      ASSIGN_OR_RETURN(const auto run, queue_->Find(first.run()));
+      return RelayRequests(*run, std::move(first), *context, *stream);
     });
   }
 

@@ -7,6 +7,7 @@
 #include "common/figures.h"
 #include "common/methods.h"
 #include "common/spelling.h"
+#include "common/user_method.h"
 
 namespace fedflock {
 namespace {
@@ -42,8 +43,11 @@ std::vector<std::string> FiguresOf(const pb::Experiment& experiment, const pb::M
   if (experiment.model().loss() != pb::Model::mse && !model.eval().output().empty())
     figures.emplace_back("accuracy");
   const bool global = HasGlobalModel(experiment.federated());
-  add(global && !store.test_rows().empty(), "test_", figures);
-  add(global && !store.validation_rows().empty(), "validation_", figures);
+  std::vector<std::string_view> of_global = figures;
+  for (const pb::Function* metric : MetricsOf(model.method()))
+    of_global.push_back(std::string_view(metric->name()).substr(kMetricPrefix.size()));
+  add(global && !store.test_rows().empty(), "test_", of_global);
+  add(global && !store.validation_rows().empty(), "validation_", of_global);
   if (!store.has_local_tests()) return names;
   if (HasTwoClasses(experiment.model(), model, store)) figures.emplace_back("auc");
   for (const std::string_view prefix : {"pooled_", "client_mean_", "worst_tenth_"})

@@ -13,6 +13,12 @@ namespace fedflock {
 absl::Status CheckStop(const pb::Experiment& experiment, const pb::ModelGraph& model,
                        const Store& store);
 
+// Whether the checkpoint's last piece is the best model's weights, and no part of the workers'
+// state.
+inline bool HasBestModel(const pb::Experiment& experiment, const pb::Checkpoint& checkpoint) {
+  return experiment.stop().keep_best() && checkpoint.standing().best_round() > 0;
+}
+
 // Brings `standing` up to an evaluated round. It fails if the round lacks the figure.
 absl::Status Judge(const pb::Stop& stop, const pb::RoundMetrics& round, pb::Standing& standing);
 

@@ -4,6 +4,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/time/clock.h"
+#include "coordinator/federated/driven_run.h"
 #include "coordinator/plan.h"
 #include "coordinator/run_driver.h"
 
@@ -41,7 +42,8 @@ class Supervisor {
       const int64_t written = folder_.rounds_written();
       const absl::StatusOr<bool> over = Attempt(progress);
       if (over.ok() && *over) return absl::OkStatus();
-      if (folder_.rounds_written() > written) {
+      // A driven run counts the requests that an attempt answered.
+      if (folder_.rounds_written() > written || (IsDriven() && progress.round() > 0)) {
         losses_ = losses_in_place_ = 0;
         stuck_since_ = absl::InfiniteFuture();
       }
@@ -53,14 +55,17 @@ class Supervisor {
   absl::StatusOr<bool> Attempt(pb::Checkpoint& progress) {
     RunGroup group(workers_);
     const RunContext run{plan_.submission, plan_.model, plan_.store, host_.blobs, group, progress};
-    absl::StatusOr<bool> over =
-        DriveAttempt(run, folder_, handle_, host_.metrics, [&] { return CanGrow(); });
+    const auto regroup = [&] { return CanGrow(); };
+    absl::StatusOr<bool> over = IsDriven()
+                                    ? AnswerRequests(run, handle_, regroup)
+                                    : DriveAttempt(run, folder_, handle_, host_.metrics, regroup);
     host_.metrics.SetRunWorkers(handle_.id(), 0);
     started_ = group.has_started();
     ever_started_ |= started_;
     return over;
   }
 
+  bool IsDriven() const { return handle_.desk() != nullptr; }
   bool CanGrow() const { return host_.pool.HasMoreFor(workers_, limit_); }
   bool Stopping() const { return handle_.cancelled() || handle_.suspended(); }
 
@@ -99,8 +104,10 @@ class Supervisor {
           " workers in a row; the last: ", failure.message()));
     }
     host_.metrics.RecordRecovery();
-    handle_.Tell(absl::StrCat("warning: ", failure.message(), "; going on from round ",
-                              folder_.checkpoints().latest().round() + 1));
+    handle_.Tell(absl::StrCat(
+        "warning: ", failure.message(), "; going on",
+        IsDriven() ? ""
+                   : absl::StrCat(" from round ", folder_.checkpoints().latest().round() + 1)));
     return absl::OkStatus();
   }
 

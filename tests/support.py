@@ -220,6 +220,13 @@ def small_gossip(folder, nodes=12, gossip=None, **changes):
     return write_experiment(folder, keys | changes, train, test)
 
 
+def python_in(page):
+    """The blocks of Python in a Markdown file, as one program."""
+    return "\n".join(
+        re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    )
+
+
 def files_of(folder, pattern="**/*"):
     """The contents of the files in a folder, by their relative paths."""
     paths = filter(Path.is_file, folder.glob(pattern))

@@ -2,7 +2,7 @@ fedflock_library(fedflock_collective
   FOLDERS collective device
   LINKS fedflock_rpc torch::torch DNNL::dnnl hwy::hwy)
 fedflock_library(fedflock_worker
-  FOLDERS . engine engine/learners engine/native engine/torch federated federated/methods flat gossip
+  FOLDERS . engine engine/learners engine/native engine/torch engine/user federated federated/methods flat gossip
   LINKS fedflock_model fedflock_collective absl::crc32c)
 
 # Kernels are built for AVX-512, AVX2 and the baseline (NEON on Arm), and chosen at run time.

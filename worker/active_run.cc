@@ -18,7 +18,12 @@ class Run final : public ActiveRun {
       : start_(std::move(start)),
         store_(std::move(store)),
         frozen_(std::move(frozen)),
-        job_{start_.submission().experiment(), start_.model(), store_, frozen_.bytes()},
+        job_{start_.submission().experiment(),
+             start_.model(),
+             store_,
+             frozen_.bytes(),
+             start_.submission().options().driven(),
+             std::max(start_.peers_size(), 1)},
         control_(std::move(control)) {}
 
   absl::Status Prepare(const BlobStore& blobs, Device& own_device, ThreadPool& pool) {

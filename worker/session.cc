@@ -5,6 +5,7 @@
 #include <iostream>
 #include <thread>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/synchronization/notification.h"
 #include "common/build_info.h"
 #include "common/exit.h"
@@ -163,9 +164,12 @@ class Session {
     } else if (command.has_save()) {
       RETURN_IF_ERROR(Save(order));
       report.mutable_saved();
+    } else if (command.export_model().model_only()) {
+      RETURN_IF_ERROR(SendModel(order));
+      report.mutable_saved();
     } else if (command.has_export_model()) {
       ASSIGN_OR_RETURN(*report.mutable_exported(),
-                       run_->Export(client_.blobs(), command.export_model().model_only()));
+                       run_->Export(client_.blobs(), /*model_only=*/false));
       for (const std::string& hash : BlobsOf(report.exported()))
         RETURN_IF_ERROR(client_.Upload(hash, order.control->cancelled));
     } else {
@@ -195,13 +199,35 @@ class Session {
     return run_->Archive(archive);
   }
 
+  absl::Status SendPiece(const Order& order, std::string bytes) {
+    pb::Report report;
+    report.set_attempt(order.command.attempt());
+    report.set_state_piece(std::move(bytes));
+    if (!order.control->cancelled && stream_->Write(report)) return absl::OkStatus();
+    return absl::CancelledError("the run was cancelled");
+  }
+
+  // A run may have a new best model at each evaluation, so these stay out of the caches.
+  absl::Status SendModel(const Order& order) {
+    const fs::path folder =
+        client_.blobs().root() /
+        absl::StrCat(".model-", order.command.attempt(), "-", order.control->peers->rank());
+    const absl::Cleanup remove = [&] {
+      std::error_code ignored;
+      fs::remove_all(folder, ignored);
+    };
+    ASSIGN_OR_RETURN(const BlobStore own, BlobStore::Open(folder));
+    ASSIGN_OR_RETURN(const pb::Results results, run_->Export(own, /*model_only=*/true));
+    if (results.weights().empty()) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const MappedFile file, own.Map(results.weights()));
+    for (size_t first = 0; first < file.bytes().size(); first += kChunkBytes)
+      RETURN_IF_ERROR(SendPiece(order, std::string(file.bytes().substr(first, kChunkBytes))));
+    return absl::OkStatus();
+  }
+
   absl::Status Save(const Order& order) {
     const auto send = [&](const pb::StatePiece& piece) {
-      pb::Report report;
-      report.set_attempt(order.command.attempt());
-      piece.SerializeToString(report.mutable_state_piece());
-      if (!order.control->cancelled && stream_->Write(report)) return absl::OkStatus();
-      return absl::CancelledError("the run was cancelled");
+      return SendPiece(order, piece.SerializeAsString());
     };
     StateArchive archive(order.control->peers->rank() == 0 ? StateArchive::Sink(send) : nullptr);
     return run_->Archive(archive);

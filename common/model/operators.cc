@@ -30,7 +30,7 @@ const Names kOthers = Words(
     "logical_or logical_xor logit lt masked_fill maximum minimum mul multiply nan_to_num ne neg "
     "pow "
     "reciprocal remainder round rsqrt rsub sgn sign sin sinh sqrt square sub tan true_divide trunc "
-    "where xlogy zero _to_copy "
+    "where xlogy zero _to_copy signbit copysign heaviside hypot erfinv "
     // Activations.
     "celu elu gelu glu hardshrink hardsigmoid hardswish hardtanh leaky_relu log_sigmoid "
     "log_softmax "
@@ -51,16 +51,19 @@ const Names kOthers = Words(
     "diff "
     "dot einsum linalg_norm linalg_vector_norm logsumexp matmul max mean min mm mv norm outer "
     "pairwise_distance prod sort std std_mean sum tensordot topk var var_mean "
+    "aminmax cdist count_nonzero inner kthvalue median msort nanmean nanmedian nansum quantile "
+    "trace "
     // Making and arranging.
     "arange cat concat constant_pad_nd diag diag_embed eye flip full full_like gather index "
     "index_add index_put index_select linspace meshgrid new_full new_ones new_zeros one_hot ones "
     "ones_like pad repeat roll scalar_tensor scatter scatter_add stack take_along_dim tile tril "
-    "triu zeros zeros_like repeat_interleave "
+    "triu zeros zeros_like repeat_interleave fill_diagonal index_copy index_fill "
     // Losses.
     "binary_cross_entropy binary_cross_entropy_with_logits cross_entropy_loss huber_loss kl_div "
     "l1_loss mse_loss nll_loss nll_loss_nd smooth_l1_loss");
 
-const Names kOnNumbers = Words("add floordiv max min mod mul numel pow size sub truediv");
+const Names kOnNumbers =
+    Words("add ceil float floor floordiv int max min mod mul neg numel pow size sub truediv trunc");
 
 void ForEachIn(const pb::Argument& argument, absl::FunctionRef<void(const std::string&)> use) {
   if (argument.has_tensor()) use(argument.tensor());

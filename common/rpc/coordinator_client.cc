@@ -25,7 +25,8 @@ std::vector<std::string> BlobsOf(const pb::Submission& submission) {
   if (!store.test().empty() && store.test() != store.train()) hashes.push_back(store.test());
   for (const std::string& hash :
        {store.client_names(), submission.graph(), submission.churn_trace(),
-        submission.device_speeds(), submission.exported_model(), submission.frozen_weights()}) {
+        submission.device_speeds(), submission.method(), submission.exported_model(),
+        submission.frozen_weights()}) {
     if (!hash.empty()) hashes.push_back(hash);
   }
   return hashes;

@@ -9,11 +9,15 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "common/files.h"
+#include "common/rpc/certificates.h"
 
 namespace fedflock {
 
 std::string Credentials::ToJson() const {
-  return nlohmann::json{{"token", token}, {"address", address}, {"certificate", certificate}}
+  return nlohmann::json{{"token", token},
+                        {"address", address},
+                        {"certificate", certificate},
+                        {"server_name", ServerNameOf(certificate)}}
              .dump() +
          "\n";
 }

@@ -2,6 +2,8 @@
 #include "coordinator/cli/commands.h"
 
 #include <iostream>
+#include <limits>
+#include <nlohmann/json.hpp>
 
 #include "common/experiment/experiment.h"
 #include "common/worker_program.h"
@@ -29,6 +31,25 @@ absl::Status WithLocalCluster(
   return cluster->Explain(use(run, cluster->server(), client));
 }
 
+// Prints how to reach the run, and serves until standard input ends: when the caller is done, or
+// dead.
+absl::Status HandOver(CoordinatorServer& server,
+                      absl::FunctionRef<absl::StatusOr<pb::RunStatus>()> add) {
+  ASSIGN_OR_RETURN(const pb::RunStatus added, add());
+  ASSIGN_OR_RETURN(const auto run, server.queue().Find(added.run()));
+  const Credentials credentials = server.credentials();
+  std::cout << nlohmann::json{{"token", credentials.token},
+                              {"address", credentials.address},
+                              {"run", added.run()}}
+            << '\n'
+            << std::flush;
+  std::cin.ignore(std::numeric_limits<std::streamsize>::max());
+  // A driven run ends a moment after its call does.
+  run->WaitForEnd(run->desk() != nullptr ? absl::Seconds(5) : absl::ZeroDuration());
+  return HasEnded(run->status()) ? OutcomeOf(run->status())
+                                 : absl::CancelledError("the caller has left");
+}
+
 }  // namespace
 
 std::string RunName(const Flags& flags) {
@@ -50,7 +71,7 @@ absl::Status RunCommand(const Flags& flags) {
       named.set_name(RunName(flags));
       return server.queue().Add(named, RunPlace{options.out, flags.resume});
     };
-    return Follow(client, add, options);
+    return flags.controlled ? HandOver(server, add) : Follow(client, add, options);
   };
   return WithLocalCluster(flags, flags.run, use);
 }
@@ -92,7 +113,7 @@ absl::Status InspectCommand(const Flags& flags) {
       Prefixed(source.file.string(), ImportData(experiment.data(), experiment.seed(), blobs)));
   ASSIGN_OR_RETURN(const Store store, Store::Open(data.ref, blobs));
   std::cerr << data.warnings;
-  std::cout << (flags.json ? InspectDataAsJson(data, store) : InspectData(data, store));
+  std::cout << (flags.json ? InspectDataAsJson(experiment, data, store) : InspectData(data, store));
   return absl::OkStatus();
 }
 

@@ -17,6 +17,8 @@ struct Flags {
   fs::path profile;
   bool json = false;
   bool resume = false;
+  // Whether another program follows the run, as the Python package does.
+  bool controlled = false;
   std::vector<fs::path> folders;
   // For a coordinator.
   fs::path state;

@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "common/model/frozen.h"
 #include "common/model/graph.h"
+#include "coordinator/input_checks.h"
 #include "coordinator/label_spread.h"
 
 namespace fedflock {
@@ -177,7 +178,8 @@ std::string InspectData(const ImportedData& data, const Store& store) {
                       SpreadText(store, labels), ClientTable(store, !labels.empty()));
 }
 
-std::string InspectDataAsJson(const ImportedData& data, const Store& store) {
+std::string InspectDataAsJson(const pb::Experiment& experiment, const ImportedData& data,
+                              const Store& store) {
   const LabelCounts labels = CountLabels(store, store.train_rows());
   const std::vector<int64_t> sizes = SizesOf(store);
   Json json{{"clients", store.clients()},
@@ -188,6 +190,10 @@ std::string InspectDataAsJson(const ImportedData& data, const Store& store) {
             {"unused_examples", data.unlisted_rows},
             {"imputed_values", data.missing_values},
             {"example_shape", store.example_shape()},
+            {"input_shape",
+             InputShapeOf(experiment.data(), store)
+                 .value_or(Shape(store.example_shape().begin(), store.example_shape().end()))},
+            {"loss", pb::Model::Loss_Name(experiment.model().loss())},
             {"targets", store.train().targets},
             {"vocabulary", store.vocabulary() > 0 ? Json(store.vocabulary()) : Json()},
             {"client_examples", QuantilesOf(sizes)},

@@ -13,7 +13,8 @@ namespace fedflock {
 std::string DescribeData(const Store& store);
 // The same, and how rows and labels are spread over the clients. `store` is that of `data`.
 std::string InspectData(const ImportedData& data, const Store& store);
-std::string InspectDataAsJson(const ImportedData& data, const Store& store);
+std::string InspectDataAsJson(const pb::Experiment& experiment, const ImportedData& data,
+                              const Store& store);
 
 std::string DescribePlan(const pb::ModelGraph& model, const pb::EngineInfo& engine);
 

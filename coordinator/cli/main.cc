@@ -224,6 +224,10 @@ absl::Status Main(int argc, char** argv) {
         ->check(CLI::Range(1, INT32_MAX))
         ->required(command != &status);
   }
+  // These are for the Python package, and left out of the help.
+  run.add_flag("--controlled", flags.controlled)->group("");
+  for (CLI::App* command : {&run, &submit})
+    command->add_flag_callback("--driven", [&] { flags.run.set_driven(true); })->group("");
   AddRunFlags(run, flags);
   AddMaxWorkersFlag(sweep, flags, "For each run; by default the runs share the workers evenly");
   AddReportFlags(report, flags);

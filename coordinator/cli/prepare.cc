@@ -7,6 +7,8 @@
 #include "common/methods.h"
 #include "common/model/frozen.h"
 #include "coordinator/exported/exported_model.h"
+#include "coordinator/exported/method_file.h"
+#include "coordinator/federated/conflicts.h"
 #include "coordinator/import/formats/churn_trace.h"
 #include "coordinator/import/formats/edge_list.h"
 #include "coordinator/import/formats/speed_file.h"
@@ -117,12 +119,21 @@ absl::StatusOr<PlannedRun> PrepareRun(pb::Experiment experiment, const pb::RunOp
     ASSIGN_OR_RETURN(*run.submission.mutable_exported_model(),
                      PutExportedModel(exported.graph, run.model_source, blobs));
   }
+  if (experiment.has_method()) {
+    ASSIGN_OR_RETURN(const MappedFile file,
+                     Prefixed("method", MappedFile::Open(experiment.method())));
+    ASSIGN_OR_RETURN(*exported.graph.mutable_method(),
+                     Prefixed("method: " + experiment.method(), ParseMethodFile(file.bytes())));
+    ASSIGN_OR_RETURN(*run.submission.mutable_method(),
+                     PutUserMethod(exported.graph.method(), blobs));
+  }
   ASSIGN_OR_RETURN(const ImportedData data, ImportFor(experiment, exported.graph, blobs));
   std::cerr << data.warnings;
   ASSIGN_OR_RETURN(run.store, OpenTrainingStore(experiment, data.ref, blobs));
   ASSIGN_OR_RETURN(run.model, PlanRun(experiment, run.store, exported.graph,
                                       {data.train_source, data.test_source}));
   RETURN_IF_ERROR(PutStartingWeights(experiment, std::move(exported.weights), run, blobs));
+  if (options.driven()) RETURN_IF_ERROR(CheckDriven(experiment, run.model));
   ASSIGN_OR_RETURN(
       *run.submission.mutable_graph(),
       Prefixed("gossip.topology", PutGraph(experiment.gossip(), run.store.clients(), blobs)));

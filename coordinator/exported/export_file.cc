@@ -13,6 +13,8 @@ using Json = nlohmann::json;
 
 constexpr std::string_view kProgram = "models/model.json";
 constexpr int64_t kSchemaVersion = 8;
+// Copying JSON takes stack for each level. What lies deeper is dropped, and then found missing.
+constexpr int kMaxJsonDepth = 256;
 constexpr int64_t kMaxValues = 2'000'000'000;
 constexpr std::string_view kHowToSave =
     ". Write it with PyTorch 2.10 or later: torch.export.save(torch.export.export(model, (x,), "
@@ -47,6 +49,20 @@ void Walk(std::string_view storage, int64_t width, absl::Span<const int64_t> siz
   if (sizes.empty()) return void(out.append(storage.substr(0, width)));
   for (int64_t i = 0; i < sizes[0]; ++i)
     Walk(storage.substr(i * strides[0] * width), width, sizes.subspan(1), strides.subspan(1), out);
+}
+
+// It tells where in the user's files each node came from, and differs between two exports of a
+// module.
+Json WithoutMetadata(Json program) {
+  for (std::vector<Json*> open{&program}; !open.empty();) {
+    Json& value = *open.back();
+    open.pop_back();
+    if (value.is_object()) value.erase("metadata");
+    for (Json& part : value) {
+      if (part.is_structured()) open.push_back(&part);
+    }
+  }
+  return program;
 }
 
 absl::Status NotAnExport(const std::vector<std::string>& names) {
@@ -89,8 +105,11 @@ absl::StatusOr<ExportFile> ExportFile::Read(std::string_view bytes) {
   if (program == file.members_.end() ||
       !file.members_.contains("data/weights/model_weights_config.json"))
     return NotAnExport(names);
-  file.program_ = Json::parse(program->second);
-  file.hash_ = Sha256Hex(program->second);
+  file.program_ =
+      Json::parse(program->second, [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
+        return depth < kMaxJsonDepth;
+      });
+  file.hash_ = Sha256Hex(WithoutMetadata(file.program_).dump());
   if (const Json& version = file.program_.at("schema_version").at("major");
       version != kSchemaVersion) {
     return BadInput("expected version ", kSchemaVersion,

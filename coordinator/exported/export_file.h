@@ -24,7 +24,7 @@ class ExportFile {
   static absl::StatusOr<ExportFile> Read(std::string_view bytes);
 
   const nlohmann::json& graph_module() const { return program_.at("graph_module"); }
-  // Of the graph, without the weights.
+  // Of the graph, without the weights and without where it was written.
   const std::string& hash() const { return hash_; }
   // A parameter, a buffer or a constant, by its name in the module.
   absl::StatusOr<Tensor> Find(const std::string& name);

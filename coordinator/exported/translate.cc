@@ -5,6 +5,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "common/model/nodes.h"
 #include "common/model/operators.h"
@@ -36,11 +37,37 @@ std::pair<std::string, const Json&> Choice(const Json& json) {
 std::string OperatorOf(std::string_view target, bool no_grad) {
   if (target == "torch.ops.aten.sym_size.int") return "number::size";
   if (target == "torch.ops.aten.sym_numel.default") return "number::numel";
-  if (absl::ConsumePrefix(&target, "_operator.") || absl::ConsumePrefix(&target, "torch.sym_"))
+  if (absl::ConsumePrefix(&target, "_operator.") || absl::ConsumePrefix(&target, "torch.sym_") ||
+      absl::ConsumePrefix(&target, "math."))
     return absl::StrCat("number::", target);
   if (absl::ConsumePrefix(&target, "torch.ops.aten."))
     return absl::StrCat(no_grad ? "no_grad::" : "aten::", absl::StripSuffix(target, ".default"));
   return std::string(target);
+}
+
+// The last place in a node's stack trace, which is in the user's code, as "file:line".
+std::string PlaceOf(const Json& call) {
+  const std::string trace = call.value("metadata", Json::object()).value("stack_trace", "");
+  constexpr std::string_view kFile = "File \"";
+  const size_t start = trace.rfind(kFile);
+  if (start == std::string::npos) return "";
+  const std::string_view frame = std::string_view(trace).substr(start + kFile.size());
+  return absl::StrReplaceAll(frame.substr(0, frame.find(", in ")), {{"\", line ", ":"}});
+}
+
+// Drops the nodes that no result needs, such as those of the export's assertions.
+void KeepNeeded(pb::Graph& graph) {
+  std::set<std::string> needed(graph.results().begin(), graph.results().end());
+  const auto is_needed = [&](const std::string& name) { return needed.contains(name); };
+  auto& nodes = *graph.mutable_nodes();
+  for (int i = nodes.size() - 1; i >= 0; --i) {
+    if (IsInPlace(nodes[i].op()) || is_needed(nodes[i].output()) ||
+        std::ranges::any_of(nodes[i].more_outputs(), is_needed)) {
+      ForEachInput(nodes[i], [&](const std::string& name) { needed.insert(name); });
+    } else {
+      nodes.DeleteSubrange(i, 1);
+    }
+  }
 }
 
 class Translator {
@@ -58,6 +85,44 @@ class Translator {
     RETURN_IF_ERROR(AddNodes(scope));
     RETURN_IF_ERROR(ChooseOutputs(module.at("signature"), scope));
     return std::move(result_);
+  }
+
+  absl::Status RunFunction(const Json& module, std::map<std::string, pb::Argument> constants,
+                           pb::Function& function) && {
+    Scope scope{module.at("graph"), std::move(constants)};
+    int given = 0;
+    for (const Json& spec : module.at("signature").at("input_specs")) {
+      if (!spec.contains("user_input")) continue;
+      if (given == function.inputs_size()) return BadInput("the graph is damaged");
+      const std::string placeholder = spec["user_input"].at("arg").at("as_tensor").at("name");
+      pb::Function::Port& input = *function.mutable_inputs(given++);
+      scope.values[placeholder].set_tensor(input.name());
+      ASSIGN_OR_RETURN(const TensorFacts facts, FactsOf(placeholder, scope));
+      input.set_is_integer(facts.torch_type <= kTorchLong);
+    }
+    RETURN_IF_ERROR(AddNodes(scope));
+    pb::Graph& graph = result_.graph;
+    for (const Json& spec : module.at("signature").at("output_specs")) {
+      Value value;
+      ASSIGN_OR_RETURN(value.proto, ArgumentFrom(spec.at("user_output").at("arg"), scope));
+      if (!value.proto.has_tensor()) value = AddNode(graph, "aten::alias", {{"self", value}}, {0});
+      graph.add_results(value.proto.tensor());
+    }
+    KeepNeeded(graph);
+    for (const pb::Node& node : graph.nodes()) {
+      if (IsAllowed(node.op()) && !DrawsMask(node)) continue;
+      return Prefixed(places_[node.output()],
+                      BadInput("expected operators that fedflock can run, found ", node.op(),
+                               absl::StrContains(node.op(), "rand") || DrawsMask(node)
+                                   ? ". For random values, take the argument `noise` or `uniform`"
+                                   : ""));
+    }
+    // Threads share a constant, and it has no name.
+    if (MutatedValues(graph).contains(""))
+      return BadInput(
+          "expected a function that leaves its constants alone, found one that writes into one");
+    *function.mutable_graph() = std::move(graph);
+    return absl::OkStatus();
   }
 
  private:
@@ -278,8 +343,12 @@ class Translator {
     node.set_op(op);
     for (const Json& input : call.at("inputs")) {
       if (input.at("arg").contains("as_memory_format")) continue;
-      ASSIGN_OR_RETURN((*node.mutable_arguments())[input.at("name").get<std::string>()],
-                       ArgumentFrom(input["arg"], scope));
+      // Python's `math` has names of its own for its one argument.
+      const bool unary =
+          op.starts_with("number::") && call.at("inputs").size() == 1 && op != "number::numel";
+      ASSIGN_OR_RETURN(
+          (*node.mutable_arguments())[unary ? "a" : input.at("name").get<std::string>()],
+          ArgumentFrom(input["arg"], scope));
     }
     for (const auto& [name, is_tensor] : NamesIn(call.at("outputs"))) {
       const std::string own = absl::StrCat(
@@ -298,6 +367,7 @@ class Translator {
           facts.is_by_row ? facts.RowShape() : Shape{ElementCount(facts.sizes) / batch_size_};
       node.mutable_shape()->Assign(shape.begin(), shape.end());
     }
+    if (!IsAllowed(node.op()) || DrawsMask(node)) places_[node.output()] = PlaceOf(call);
     *result_.graph.add_nodes() = std::move(node);
     return absl::OkStatus();
   }
@@ -336,6 +406,8 @@ class Translator {
   const pb::Model& options_;
   Translation result_;
   std::set<std::string> batch_symbols_;
+  // Of the nodes that a function may not have, by their outputs.
+  std::map<std::string, std::string> places_;
   int64_t batch_size_ = 0;
   // PyTorch 2.10 records a dimension of 1 too many for an LSTM's last states, and for what follows.
   bool misrecords_states_ = false;
@@ -347,6 +419,13 @@ absl::StatusOr<Translation> Translate(const Json& graph_module,
                                       const std::map<std::string, std::string>& state,
                                       const pb::Model& options) {
   return Translator(options).Run(graph_module, state);
+}
+
+absl::Status TranslateFunction(const Json& graph_module,
+                               std::map<std::string, pb::Argument> constants,
+                               pb::Function& function) {
+  return Translator(pb::Model::default_instance())
+      .RunFunction(graph_module, std::move(constants), function);
 }
 
 }  // namespace fedflock

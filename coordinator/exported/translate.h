@@ -37,4 +37,11 @@ absl::StatusOr<Translation> Translate(const nlohmann::json& graph_module,
                                       const std::map<std::string, std::string>& state,
                                       const pb::Model& options);
 
+// Fills in the graph of `function`, whose inputs are those of the export in order. `constants` has
+// the value of each other placeholder. An operator that workers cannot run is refused at the user's
+// line.
+absl::Status TranslateFunction(const nlohmann::json& graph_module,
+                               std::map<std::string, pb::Argument> constants,
+                               pb::Function& function);
+
 }  // namespace fedflock

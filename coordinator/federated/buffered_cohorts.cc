@@ -30,10 +30,7 @@ struct Flight {
 class BufferedCohorts final : public Cohorts {
  public:
   BufferedCohorts(const RunContext& run, VirtualDevices devices)
-      : experiment_(run.experiment()), store_(run.store), devices_(std::move(devices)) {
-    for (int64_t client = 0; client < store_.clients(); ++client)
-      with_rows_ += store_.ClientSize(client) > 0 ? 1 : 0;
-  }
+      : experiment_(run.experiment()), store_(run.store), devices_(std::move(devices)) {}
 
   absl::StatusOr<Cohort> Next(int64_t round) override {
     while (round_ + 1 < round) RETURN_IF_ERROR(Play().status());
@@ -116,7 +113,7 @@ class BufferedCohorts final : public Cohorts {
   const Store& store_;
   const int64_t concurrency_ = CohortSize(experiment_, store_.clients());
   VirtualDevices devices_;
-  int64_t with_rows_ = 0;
+  const int64_t with_rows_ = ClientsWithRows(store_);
   int64_t round_ = 0;
   int64_t sent_ = 0;
   double now_ = 0;

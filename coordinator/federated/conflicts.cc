@@ -4,23 +4,11 @@
 
 #include "common/experiment/schema.h"
 #include "common/methods.h"
+#include "common/model/graph.h"
+#include "common/user_method.h"
 
 namespace fedflock {
 namespace {
-
-struct Conflict {
-  bool found;
-  std::string key;
-  std::string_view reason;
-};
-
-// `what` is what the keys do not go with.
-absl::Status Refuse(std::string_view what, std::initializer_list<Conflict> conflicts) {
-  for (const auto& [found, key, reason] : conflicts) {
-    if (found) return BadInput(key, " does not go with ", what, ": ", reason);
-  }
-  return absl::OkStatus();
-}
 
 // As in "`federated.aggregator: median`".
 std::string Chosen(std::string_view key, const google::protobuf::Message& choice) {
@@ -61,6 +49,9 @@ absl::Status CheckAlgorithm(const pb::Experiment& experiment) {
        {algorithm.has_scaffold() && !federated.aggregator().has_mean(),
         Chosen("federated.aggregator", federated.aggregator()),
         "a bad client would still reach the others through the mean of the controls"},
+       {algorithm.has_scaffold() && (federated.has_clip() || !federated.zeroing().has_none()),
+        federated.has_clip() ? "`federated.clip`" : "`federated.zeroing`",
+        "a huge update would still reach the others through its control"},
        {algorithm.has_ditto() && has_private, "`federated.private_layers`",
         "each client already has a whole model of its own"},
        {algorithm.has_fedsgd() && has_private, "`federated.private_layers`", kNoSteps},
@@ -118,6 +109,8 @@ absl::Status CheckPrivacy(const pb::Experiment& experiment, const pb::ModelGraph
        {central && !federated.compression().has_none(),
         Chosen("federated.compression", federated.compression()),
         "a compressed update can exceed the clipping norm. Use `noise: local`"},
+       {!central && experiment.devices().has_deadline(), "`devices.deadline` beside `noise: local`",
+        "missing it would tell the server that a client is large"},
        {!central && experiment.privacy().has_adaptive_clip(),
         "`adaptive_clip` beside `noise: local`",
         "each client would tell the server whether it was clipped"}});
@@ -148,6 +141,48 @@ absl::Status CheckNeeds(const pb::Experiment& experiment, const Store& store) {
 }
 
 }  // namespace
+
+absl::Status Refuse(std::string_view what, std::initializer_list<Conflict> conflicts) {
+  for (const auto& [found, key, reason] : conflicts) {
+    if (found) return BadInput(key, " does not go with ", what, ": ", reason);
+  }
+  return absl::OkStatus();
+}
+
+bool HasPlainServer(const pb::Federated& federated) {
+  const pb::Optimizer::Sgd& sgd = federated.server_optimizer().sgd();
+  const pb::Schedule& schedule = federated.server_lr_schedule();
+  return sgd.lr() == 1 && sgd.momentum() == 0 && sgd.weight_decay() == 0 &&
+         schedule.has_constant() && schedule.constant().warmup_rounds() == 0;
+}
+
+absl::Status CheckDriven(const pb::Experiment& experiment, const pb::ModelGraph& model) {
+  const pb::Federated& federated = experiment.federated();
+  const pb::Algorithm& algorithm = federated.algorithm();
+  const pb::UserMethod& method = model.method();
+  constexpr std::string_view kYours = "the server's part is yours to write";
+  constexpr std::string_view kStateless =
+      "each call stands alone, so that a lost worker costs nothing";
+  // gRPC takes messages of 256 MiB.
+  constexpr int64_t kMaxModelBytes = int64_t{128} << 20;
+  return Refuse("a loop of your own",
+                {{experiment.has_gossip(), "`gossip`", "that has no server"},
+                 {!algorithm.has_fedavg() && !algorithm.has_fedsgd() && !algorithm.has_fedprox(),
+                  Chosen("federated.algorithm", algorithm), "use `fedavg`, `fedsgd` or `fedprox`"},
+                 {ClientStates(federated, model) > 0 || !method.state().empty(),
+                  "state that clients or a method keep", kStateless},
+                 {federated.has_adaptive_clip() || federated.zeroing().has_adaptive(),
+                  "an adaptive threshold", kStateless},
+                 {NeedsEveryUpdate(federated, model) || HasFunction(method, "server_step"),
+                  "an aggregator or a server step", kYours},
+                 {!HasPlainServer(federated), "a server optimiser or its schedule", kYours},
+                 {!federated.selection().has_uniform(), "`federated.selection`", kYours},
+                 {experiment.has_privacy(), "`privacy`", kYours},
+                 {experiment.has_devices(), "`devices`", kYours},
+                 {experiment.has_stop(), "`stop`", kYours},
+                 {StateBytes(model) > kMaxModelBytes, "a model of over 128 MiB that trains",
+                  "it travels whole in each call"}});
+}
 
 absl::Status CheckConflicts(const pb::Experiment& experiment, const pb::ModelGraph& model,
                             const Store& store) {

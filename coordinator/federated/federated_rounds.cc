@@ -21,12 +21,6 @@ namespace {
 
 using Shares = std::vector<std::vector<int64_t>>;
 
-std::vector<int> ThreadsOf(const RunGroup& group) {
-  std::vector<int> threads;
-  for (const auto& worker : group.workers()) threads.push_back(worker->info().threads());
-  return threads;
-}
-
 // A round that was sent and is not yet summarised.
 struct SentRound {
   Cohort cohort;
@@ -46,9 +40,9 @@ class FederatedRounds final : public Rounds {
                       ? MakeBufferedCohorts
                       : MakeSynchronousCohorts)(run, std::move(devices))),
         scoreboard_(run),
-        scheduler_(ThreadsOf(run.group)) {
+        scheduler_(run.group.threads()) {
     if (experiment_.has_privacy()) ledger_.emplace(experiment_, store_.clients());
-    if (!HasClientState(federated_) || run.group.size() == 1) return;
+    if (ClientStates(federated_, run.model) == 0 || run.group.size() == 1) return;
     holders_.assign(store_.clients(), Scheduler::kNobody);
     // As the workers divide a checkpoint.
     for (size_t client = 0; run.progress.round() > 0 && client < holders_.size(); ++client)
@@ -77,7 +71,7 @@ class FederatedRounds final : public Rounds {
         plan.add_clients(participants[place].client);
         if (experiment_.devices().partial_work()) plan.add_steps(participants[place].steps);
         if (federated_.algorithm().has_fedbuff()) plan.add_staleness(participants[place].staleness);
-        if (!federated_.aggregator().has_mean()) plan.add_places(place);
+        if (gathers_updates_) plan.add_places(place);
       }
       plan.mutable_scored_clients()->Assign(sent.scored[rank].begin(), sent.scored[rank].end());
       plan.set_first_test_batch(test_bounds[rank]);
@@ -107,12 +101,7 @@ class FederatedRounds final : public Rounds {
     RoundSummary summary{SumTraining(sent, reports)};
     pb::RoundMetrics& metrics = summary.metrics;
     metrics.set_round(round);
-    if (metrics.clients() == 0 && metrics.diverged_clients_size() > 0) {
-      return absl::AbortedError(absl::StrCat(
-          "all ", metrics.diverged_clients_size(),
-          " clients diverged: their updates are not "
-          "finite. Lower `client.optimizer.lr`, or scale the data with `data.standardize`"));
-    }
+    RETURN_IF_ERROR(CheckDivergence(metrics));
     AddConditions(sent.cohort, reports, metrics);
     if (!run_.IsEvaluated(round)) return summary;
     scoreboard_.AddGlobal(reports, metrics);
@@ -128,6 +117,22 @@ class FederatedRounds final : public Rounds {
   }
   int HolderOf(int64_t client) const {
     return holders_.empty() ? Scheduler::kNobody : holders_[client];
+  }
+
+  // A round may have just one update, and one bad client must not end the run.
+  absl::Status CheckDivergence(const pb::RoundMetrics& metrics) {
+    constexpr int64_t kLeastEvidence = 3;
+    const int64_t in_a_row =
+        metrics.clients() > 0 ? 0
+                              : run_.progress.dropped_in_a_row() + metrics.diverged_clients_size();
+    run_.progress.set_dropped_in_a_row(in_a_row);
+    if (in_a_row == 0) return absl::OkStatus();
+    const int64_t enough = std::max(UpdatesPerRound(experiment_, store_.clients()), kLeastEvidence);
+    if (in_a_row < std::min(enough, ClientsWithRows(store_))) return absl::OkStatus();
+    return absl::AbortedError(
+        absl::StrCat("all ", in_a_row,
+                     " clients diverged: their updates are not finite. Lower "
+                     "`client.optimizer.lr`, or scale the data with `data.standardize`"));
   }
 
   // What all ranks are told. The clients' state follows them to their ranks.
@@ -242,6 +247,7 @@ class FederatedRounds final : public Rounds {
   const pb::Federated& federated_;
   const Store& store_;
   const RoundTrip trip_ = RoundTripOf(federated_, run_.model);
+  const bool gathers_updates_ = NeedsEveryUpdate(federated_, run_.model);
   const std::vector<int64_t> attackers_ = Attackers(experiment_, store_.clients());
   const std::unique_ptr<Cohorts> cohorts_;
   const Scoreboard scoreboard_;

@@ -53,9 +53,7 @@ absl::Status CompleteCohort(pb::Experiment& experiment, int64_t clients) {
 }
 
 absl::Status CompleteBuffer(pb::Experiment& experiment, const Store& store) {
-  int64_t with_rows = 0;
-  for (int64_t client = 0; client < store.clients(); ++client)
-    with_rows += store.ClientSize(client) > 0 ? 1 : 0;
+  const int64_t with_rows = ClientsWithRows(store);
   pb::Algorithm::FedBuff& fedbuff =
       *experiment.mutable_federated()->mutable_algorithm()->mutable_fedbuff();
   if (!fedbuff.has_buffer())

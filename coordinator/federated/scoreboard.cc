@@ -9,6 +9,7 @@
 #include "common/methods.h"
 #include "common/model/auc.h"
 #include "common/protocol.h"
+#include "common/user_method.h"
 #include "coordinator/label_checks.h"
 #include "coordinator/runs/json_lines.h"
 
@@ -85,10 +86,13 @@ double Scoreboard::Accuracy(const Set& set) const {
 void Scoreboard::AddGlobal(absl::Span<const pb::Report> reports, pb::RoundMetrics& metrics) const {
   std::vector<double> losses;
   std::vector<double> correct;
+  std::vector<double> own_sums;
+  const std::vector<const pb::Function*> own = MetricsOf(run_.model.method());
   for (const pb::Report& report : reports) {
     const pb::Report::Round& round = report.round();
     losses.insert(losses.end(), round.test_losses().begin(), round.test_losses().end());
     correct.insert(correct.end(), round.test_correct().begin(), round.test_correct().end());
+    own_sums.insert(own_sums.end(), round.metric_sums().begin(), round.metric_sums().end());
   }
   size_t first = 0;
   for (auto [name, set] : {std::pair("test", test_), {"validation", validation_}}) {
@@ -97,6 +101,13 @@ void Scoreboard::AddGlobal(absl::Span<const pb::Report> reports, pb::RoundMetric
     set.correct = Sum(absl::MakeSpan(correct).subspan(first, set.batches()));
     AddFigure(absl::StrCat(name, "_loss"), MeanLoss(set), metrics);
     AddFigure(absl::StrCat(name, "_accuracy"), Accuracy(set), metrics);
+    for (size_t metric = 0; metric < own.size(); ++metric) {
+      double sum = 0;
+      for (size_t batch = first; batch < first + set.batches(); ++batch)
+        sum += own_sums.at(batch * own.size() + metric);
+      AddFigure(absl::StrCat(name, "_", own[metric]->name().substr(kMetricPrefix.size())),
+                sum / static_cast<double>(set.rows), metrics);
+    }
     first += set.batches();
   }
 }
@@ -124,7 +135,7 @@ absl::StatusOr<std::string> Scoreboard::AddClients(absl::Span<const std::vector<
       if (!two_classes_) continue;
       Margins own;
       for (Margins* into : {&own, &all_margins}) into->Add(margins, store.test(), rows);
-      aucs[place] = own.Auc();
+      aucs[place] = std::isnan(sets[place].loss) ? NAN : own.Auc();
       margins.remove_prefix(rows.size());
     }
   }
@@ -152,7 +163,7 @@ absl::StatusOr<std::string> Scoreboard::AddClients(absl::Span<const std::vector<
   AddFigure("pooled_accuracy", Accuracy(pooled), metrics);
   AddOverClients("accuracy", std::move(accuracies), std::less(), metrics);
   if (two_classes_) {
-    AddFigure("pooled_auc", all_margins.Auc(), metrics);
+    AddFigure("pooled_auc", std::isnan(pooled.loss) ? NAN : all_margins.Auc(), metrics);
     AddCount("clients_without_auc",
              static_cast<int64_t>(std::erase_if(aucs, [](double auc) { return std::isnan(auc); })),
              metrics);

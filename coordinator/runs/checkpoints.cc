@@ -95,6 +95,12 @@ absl::StatusOr<std::string> Checkpoints::PutPiece(std::string_view bytes) const 
   return pieces.Put({bytes});
 }
 
+absl::StatusOr<std::string> Checkpoints::ReadPiece(const std::string& hash) const {
+  ASSIGN_OR_RETURN(const BlobStore pieces, BlobStore::Open(folder_));
+  ASSIGN_OR_RETURN(const MappedFile file, pieces.Map(hash));
+  return std::string(file.bytes());
+}
+
 absl::Status Checkpoints::Commit(const pb::Checkpoint& checkpoint) {
   RETURN_IF_ERROR(BlobStore::Open(folder_).status());
   RETURN_IF_ERROR(SyncToDisk(folder_ / "blobs"));

@@ -27,6 +27,7 @@ class Checkpoints {
 
   // Returns the hash.
   absl::StatusOr<std::string> PutPiece(std::string_view bytes) const;
+  absl::StatusOr<std::string> ReadPiece(const std::string& hash) const;
   // Makes `checkpoint`, whose pieces are there, the latest. A failure leaves the earlier ones.
   absl::Status Commit(const pb::Checkpoint& checkpoint);
   // Removes the pieces of a checkpoint that was not committed, and the manifests that are not kept.

@@ -86,6 +86,7 @@ pb::Checkpoint DescribeRun(const PlannedRun& run) {
     inputs["model.file"] = absl::StrCat(run.model_source, submission.weights());
   if (!submission.frozen_weights().empty())
     inputs["the frozen part of the model"] = submission.frozen_weights();
+  if (!submission.method().empty()) inputs["the method"] = submission.method();
   if (!submission.graph().empty()) inputs["the graph"] = submission.graph();
   if (!submission.churn_trace().empty()) inputs["the churn trace"] = submission.churn_trace();
   if (!submission.device_speeds().empty())

@@ -142,14 +142,12 @@ void RunFolder::Abandon(std::string_view state) {
   if (metrics_ != nullptr) report_->End(state).IgnoreError();
 }
 
-absl::Status RunFolder::WriteModel(const std::string& hash, std::string_view file_name) const {
-  ASSIGN_OR_RETURN(const MappedFile weights, blobs_.Map(hash));
+absl::Status RunFolder::WriteModel(std::string_view weights, std::string_view file_name) const {
   MappedFile frozen;
   if (!run_.model.frozen().empty()) {
     ASSIGN_OR_RETURN(frozen, blobs_.Map(run_.submission.frozen_weights()));
   }
-  ASSIGN_OR_RETURN(const TensorFile tensors,
-                   StateDict(run_.model, weights.bytes(), frozen.bytes()));
+  ASSIGN_OR_RETURN(const TensorFile tensors, StateDict(run_.model, weights, frozen.bytes()));
   const SafetensorsLayout layout = LayOut(tensors);
   ASSIGN_OR_RETURN(const auto file, PendingFile::Create(place_.folder));
   RETURN_IF_ERROR(file->Append(layout.header));
@@ -158,12 +156,20 @@ absl::Status RunFolder::WriteModel(const std::string& hash, std::string_view fil
   return file->Commit(place_.folder / file_name);
 }
 
+absl::Status RunFolder::WriteBest(std::string_view weights) const {
+  if (!weights.empty()) return WriteModel(weights, kBestFile);
+  std::error_code ignored;
+  if (run_.submission.experiment().has_stop()) fs::remove(place_.folder / kBestFile, ignored);
+  return absl::OkStatus();
+}
+
 absl::Status RunFolder::WriteClientScores(std::string_view lines) const {
   return WriteFileAtomically(place_.folder / kClientScoresFile, lines);
 }
 
 absl::Status RunFolder::WriteModels(const pb::Results& results) const {
-  RETURN_IF_ERROR(WriteModel(results.weights(), kModelFile));
+  ASSIGN_OR_RETURN(const MappedFile weights, blobs_.Map(results.weights()));
+  RETURN_IF_ERROR(WriteModel(weights.bytes(), kModelFile));
   if (results.nodes().empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const MappedFile file, blobs_.Map(results.nodes()));
   return WriteFileAtomically(

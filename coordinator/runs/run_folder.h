@@ -42,8 +42,9 @@ class RunFolder {
   void AddActivity(int64_t round, absl::Span<const pb::Report> reports);
   // Replaces those of the last evaluation.
   absl::Status WriteClientScores(std::string_view lines) const;
-  // The blobs must hold the weights, and for the next two, the results.
-  absl::Status WriteModel(const std::string& hash, std::string_view file_name) const;
+  // `weights` are safetensors. With none, there is no best model.
+  absl::Status WriteBest(std::string_view weights) const;
+  // For the next two, the blobs must hold the results.
   absl::Status WriteModels(const pb::Results& results) const;
   // `totals` are in the order of the workers.
   absl::Status Finish(const pb::RunEvent::Started& started, const pb::Results& results,
@@ -55,6 +56,7 @@ class RunFolder {
 
  private:
   absl::Status StartFiles();
+  absl::Status WriteModel(std::string_view weights, std::string_view file_name) const;
 
   const RunPlace& place_;
   const PlannedRun& run_;

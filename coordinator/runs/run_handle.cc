@@ -70,6 +70,7 @@ void RunHandle::End(const pb::RunStatus& status) {
   pb::RunEvent event;
   *event.mutable_ended() = status;
   Emit(event);
+  if (desk_ != nullptr) desk_->Close(OutcomeOf(status));
   ended_.Notify();
 }
 

@@ -9,6 +9,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "common/mailbox.h"
+#include "coordinator/runs/desk.h"
 #include "coordinator/runs/run_place.h"
 #include "proto/runs.pb.h"
 
@@ -27,12 +28,17 @@ class RunHandle {
  public:
   using Feed = Mailbox<pb::RunEvent>;
 
-  RunHandle(pb::RunStatus status, RunPlace place)
-      : id_(status.run()), place_(std::move(place)), status_(std::move(status)) {}
+  RunHandle(pb::RunStatus status, RunPlace place, bool driven = false)
+      : id_(status.run()),
+        place_(std::move(place)),
+        desk_(driven ? std::make_unique<Desk>() : nullptr),
+        status_(std::move(status)) {}
 
   int64_t id() const { return id_; }
   const RunPlace& place() const { return place_; }
   pb::RunStatus status() const;
+  // Null unless the run is driven.
+  Desk* desk() const { return desk_.get(); }
 
   void Emit(const pb::RunEvent& event);
   void Tell(std::string_view news);
@@ -57,6 +63,7 @@ class RunHandle {
  private:
   const int64_t id_;
   const RunPlace place_;
+  const std::unique_ptr<Desk> desk_;
   std::atomic<bool> cancelled_ = false;
   absl::Notification ended_;
   mutable absl::Mutex mutex_;

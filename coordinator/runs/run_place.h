@@ -23,7 +23,7 @@ inline constexpr std::string_view kCheckpointFolder = "checkpoint";
 
 // Where a run keeps its files.
 struct RunPlace {
-  // Empty for a dry run.
+  // Empty for a dry run and a driven one.
   fs::path folder;
   // Whether to go on with a run that the folder holds, and not refuse it.
   bool resume = false;

@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "common/model/operators.h"
@@ -17,6 +18,7 @@
 #include "coordinator/import/formats/leaf.h"
 #include "coordinator/import/formats/npy.h"
 #include "coordinator/import/formats/ratings.h"
+#include "coordinator/import/formats/speed_file.h"
 #include "coordinator/import/formats/svmlight.h"
 #include "coordinator/import/formats/tf_example.h"
 #include "coordinator/import/table_record.h"
@@ -154,6 +156,20 @@ absl::Status Trace(std::string_view bytes) {
   return absl::OkStatus();
 }
 
+absl::Status Speeds(std::string_view bytes) {
+  pb::Rate::File file;
+  file.set_path(AsFile(bytes).string());
+  file.set_unit(2);
+  if (absl::StrContains(bytes, "spread")) {
+    file.set_column("speed");
+    file.set_deviation("spread");
+  }
+  ASSIGN_OR_RETURN(const SpeedTable table, ReadSpeedFile(file, kNodes));
+  PROMISE(std::ranges::min(table.means) > 0 && std::isfinite(std::ranges::max(table.means)));
+  PROMISE(table.deviations.size() == (file.has_deviation() ? table.means.size() : 0));
+  return absl::OkStatus();
+}
+
 absl::Status Ratings(std::string_view bytes) {
   ASSIGN_OR_RETURN(const Examples ratings, ReadRatings(bytes, {.ratings = true}));
   PROMISE(std::ssize(ratings.y) == ratings.shape[0]);
@@ -265,6 +281,10 @@ std::vector<FuzzTarget> FuzzTargets() {
         "%%MatrixMarket matrix coordinate real symmetric\n4 4 2\n2 1 1\n4 3 2\n"},
        EdgeList},
       {"churn_trace", {"node,start,end\n0,0,5\n0,3,8\n3,1.5,2\n", "# a\n1;0,5;2\n"}, Trace},
+      {"speeds",
+       {"title\n2\n4.5\n", "speed;spread\n1,5;0\n2;1\n", "[1, 2.5]",
+        R"({"a": {"speed": 1, "spread": 2}})"},
+       Speeds},
       {"ratings",
        {"1::10::5::978300760\n2::11::3::978300761\n",
         "userId,movieId,rating\na,\"b, c\",4.5\nd,e,1\n"},

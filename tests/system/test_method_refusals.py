@@ -40,6 +40,8 @@ REFUSALS = [
         ["nesterov"],
     ),
     ({"algorithm": "ditto", "private_layers": ["3"]}, OWN, ["ditto", "private_layers"]),
+    ({"algorithm": "scaffold", "zeroing": "adaptive"}, {}, ["zeroing", "control"]),
+    ({}, {"privacy": LOCAL_NOISE, "devices": {"deadline": 1}}, ["deadline", "large"]),
     ({"algorithm": "ditto"}, {}, ["data.local_test"]),
     ({"algorithm": "fedsgd"}, OWN | TUNING, ["fedsgd", "fine_tune_epochs"]),
     ({"algorithm": kind("fedbuff", buffer=13)}, {}, ["buffer", "12"]),

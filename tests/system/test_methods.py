@@ -75,6 +75,13 @@ def test_a_repeated_round_writes_the_clients_state_once(tmp_path, engine):
     assert weight(result) == pytest.approx([3e9, 4e9], rel=1e-5)
 
 
+def test_one_bad_client_alone_in_a_round_does_not_end_the_run(tmp_path):
+    keys = {"rounds": 30, "federated": {"clients_per_round": 1}}
+    result = run(regression(tmp_path, [1] * 7 + [1e30], [2] * 7 + [1e30], range(8), **keys))
+    assert [7] in [row.get("diverged_clients") for row in result.metrics]
+    assert weight(result) == [2]
+
+
 def test_top_k_breaks_ties_by_place(tmp_path, engine):
     federated = {"compression": kind("top_k", fraction=0.5)}
     result = run(aims(tmp_path, [(1, -2, 1, -1)], federated=federated), *engine)

@@ -40,6 +40,7 @@ def test_a_plateau_ends_the_run_and_the_best_model_is_kept(tmp_path, write):
 
     # The standing outlasts a resume, and a run that has stopped stays so.
     begun = run(path, "--set", f"rounds={best + 2}")
+    (begun.out / "best.safetensors").write_text("as if from a round after the checkpoint")
     assert_same_results(run(path, "--resume", out=begun.out), result)
     assert_same_results(run(path, "--resume", "--set", "rounds=500", out=begun.out), result)
 

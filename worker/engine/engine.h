@@ -29,6 +29,17 @@ class StartSource {
                        const at::Tensor& guides) = 0;
 };
 
+// Changes each gradient before the optimiser sees it.
+class GradientRule {
+ public:
+  virtual ~GradientRule() = default;
+
+  // Each argument has a row for each client. Threads of the pool call it at once. A GPU captures
+  // it, so it must read nothing back, and use only tensors that keep their addresses.
+  virtual void Correct(const at::Tensor& gradients, const at::Tensor& weights,
+                       const at::Tensor& guides) const = 0;
+};
+
 struct TrainRequest {
   // Longest first, and none of an empty client.
   absl::Span<const Visit> visits;
@@ -40,6 +51,8 @@ struct TrainRequest {
   StartSource* source = nullptr;
   // The factor on the job's `Guidance`. Any but 0 needs a `source`.
   float guide_strength = 0;
+  // For a job whose guidance is a rule: the same in every request.
+  const GradientRule* rule = nullptr;
 };
 
 // Takes the clients' results as they finish.

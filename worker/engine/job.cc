@@ -4,6 +4,7 @@
 
 #include "common/experiment/schema.h"
 #include "common/model/graph.h"
+#include "common/user_method.h"
 
 namespace fedflock {
 
@@ -14,8 +15,21 @@ int64_t Job::LargestBatch() const {
 
 Job::Guidance Job::guidance() const {
   const pb::Algorithm& algorithm = experiment.federated().algorithm();
+  if (HasFunction(model.method(), "correct")) return Guidance::kRule;
   if (algorithm.has_scaffold()) return Guidance::kDrift;
   return algorithm.has_fedprox() || algorithm.has_ditto() ? Guidance::kPull : Guidance::kNone;
+}
+
+int64_t Job::GuideSize(const StateLayout& layout) const {
+  if (guidance() != Guidance::kRule) return layout.parameter_size();
+  int64_t size = 0;
+  for (const pb::UserMethod::State& state : model.method().state()) {
+    if (state.kind() == pb::UserMethod::State::client &&
+        Reads(FindFunction(model.method(), "correct"), state.name()))
+      size += state.is_vector() ? layout.parameter_size()
+                                : RoundUp(ElementCount(state.shape()), kLineFloats);
+  }
+  return size;
 }
 
 int64_t Job::TestSetBatches() const {

@@ -11,6 +11,7 @@
 #include "common/random.h"
 #include "proto/experiment.pb.h"
 #include "proto/graph.pb.h"
+#include "worker/flat/layout.h"
 
 namespace fedflock {
 
@@ -21,6 +22,10 @@ struct Job {
   const Store& store;
   // The values of `ModelGraph::frozen`, as safetensors.
   std::string_view frozen_weights = {};
+  // As in `RunOptions`.
+  bool driven = false;
+  // The workers of the run.
+  int ranks = 1;
 
   // Whether clients return their mean gradient and take no step.
   bool ReturnsGradient() const { return experiment.federated().algorithm().has_fedsgd(); }
@@ -35,9 +40,12 @@ struct Job {
     // The weights minus the guide are added to each gradient.
     kPull,
     // After each step, the learning rate times the guide is taken from the weights.
-    kDrift
+    kDrift,
+    // A `GradientRule` reads it. It holds the client's state, and so has a size of its own.
+    kRule
   };
   Guidance guidance() const;
+  int64_t GuideSize(const StateLayout& layout) const;
 
   struct Batch {
     const Table& table;

@@ -5,6 +5,7 @@
 #include "common/methods.h"
 #include "common/model/graph.h"
 #include "common/model/operators.h"
+#include "common/user_method.h"
 #include "worker/flat/optimizer.h"
 
 namespace fedflock {
@@ -39,10 +40,12 @@ MemoryNeeds MemoryNeeds::OfThreads(const Job& job, int64_t pass_rows, int64_t te
   const int64_t model = StateBytes(job.model);
   const pb::Federated& federated = job.experiment.federated();
   const int64_t guides = job.guidance() == Job::Guidance::kNone ? 0 : 1;
-  // A rule other than the mean holds every update of a round.
-  const int64_t updates = job.experiment.has_gossip() || federated.aggregator().has_mean()
-                              ? 0
-                              : UpdatesPerRound(job.experiment, job.store.clients());
+  // A rule other than the mean holds its own clients' updates, and a slice of all the others.
+  const int64_t updates =
+      NeedsEveryUpdate(federated, job.model)
+          ? CeilDiv(UpdatesPerRound(job.experiment, job.store.clients()) * std::min(job.ranks, 2),
+                    job.ranks)
+          : 0;
   return {.shared = (3 + Moments(federated.server_optimizer()) + 3 * guides + updates) * model +
                     std::ssize(job.frozen_weights),
           .per_client = (4 + Moments(job.experiment.client().optimizer()) + 3 * guides) * model +
@@ -58,7 +61,10 @@ MemoryNeeds MemoryNeeds::OfStack(const Job& job, bool on_gpu) {
     // A captured step has memory of its own beside that of its first run, and the sum is taken
     // through tensors of doubles.
     needs.per_client *= 2;
-    needs.shared += 24 * StateBytes(job.model);
+    const int64_t sums = 1 + int{job.experiment.federated().algorithm().has_scaffold()} +
+                         int{HasFunction(job.model.method(), "server_step")} +
+                         std::ranges::count_if(job.model.method().state(), IsMessage);
+    needs.shared += 24 * sums * StateBytes(job.model);
   }
   const Store& store = job.store;
   needs.data = store.train().bytes() + (store.tests_on_training_table() ? 0 : store.test().bytes());

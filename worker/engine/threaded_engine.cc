@@ -54,7 +54,7 @@ class Trainer {
         state_(ModelState::Zeros(layout_, at::kCPU, {1})),
         pointers_(HostStates(state_)[0]) {
     if (guidance_ != Job::Guidance::kNone)
-      guide_ = at::zeros({1, layout_.parameter_size()}, at::kFloat);
+      guide_ = at::zeros({1, job.GuideSize(layout_)}, at::kFloat);
   }
 
   // Returns the sum of the losses.
@@ -76,7 +76,7 @@ class Trainer {
     for (batches_.Start(request.visits[position]); batches_.Next();) {
       if (request.cancelled) return loss;
       const StepSize<float> size = optimizer_.SizeOf(batches_.step(), request.lr_factor);
-      loss += Step(state, size, pull);
+      loss += Step(state, size, pull, request.rule);
       if (drift != 0) BlendWithGuide(state, 1, -size.rate * drift, state.floats);
     }
     if (job_.ReturnsGradient()) {
@@ -93,8 +93,9 @@ class Trainer {
                              out, layout_.parameter_size());
   }
 
-  double Step(HostState state, StepSize<float> size, float pull) {
-    if (steps_plainly_ && pull == 0 && network_->CanStepInPlace(std::ssize(batches_.rows()))) {
+  double Step(HostState state, StepSize<float> size, float pull, const GradientRule* rule) {
+    if (steps_plainly_ && pull == 0 && rule == nullptr &&
+        network_->CanStepInPlace(std::ssize(batches_.rows()))) {
       return network_->AddGradient(batches_, state, -size.rate, state.floats);
     }
     gradient_.resize(layout_.parameter_size());
@@ -103,6 +104,11 @@ class Trainer {
     }
     if (pull != 0) BlendWithGuide(state, pull, -pull, gradient_.data());
     const double loss = network_->AddGradient(batches_, state, 1, gradient_.data());
+    if (rule != nullptr) {
+      const Shape row{1, layout_.parameter_size()};
+      rule->Correct(HostView(gradient_.data(), row, at::kFloat),
+                    HostView(state.floats, row, at::kFloat), guide_);
+    }
     if (!part_of_.empty()) {
       ages_.clear();
       for (const int64_t age : batches_.ages())
@@ -216,7 +222,7 @@ class ThreadedEngine final : public Engine {
     const auto predict = [&](int thread, int64_t index) {
       ThreadState& own = threads_[thread];
       const Query& query = queries[index];
-      own.outputs.resize(query.rows.size() * job_.model.output_shape(0));
+      own.outputs.resize(query.rows.size() * ElementCount(job_.model.output_shape()));
       ScorerOf(thread).Predict(table, query.rows, models[query.state_row], own.outputs.data());
       sink(thread, index, own.outputs);
     };

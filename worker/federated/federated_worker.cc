@@ -7,6 +7,7 @@
 #include "common/host.h"
 #include "common/methods.h"
 #include "common/model/graph.h"
+#include "common/user_method.h"
 #include "worker/federated/personal_models.h"
 
 namespace fedflock {
@@ -16,16 +17,15 @@ namespace {
 // spare.
 constexpr int64_t kMaxHostStateBytes = int64_t{1} << 30;
 
-// How many sets of a model's size the method keeps for each client.
-int64_t RowSets(const pb::Federated& federated) {
-  const pb::Compression& compression = federated.compression();
-  return int{HasPersonalModels(federated)} + int{federated.algorithm().has_scaffold()} +
-         int{federated.algorithm().has_fedbuff()} +
-         int{compression.has_top_k() && compression.top_k().error_feedback()};
+// How many sets of rows the method pages.
+int64_t RowSets(const Job& job) {
+  const pb::Federated& federated = job.experiment.federated();
+  return ClientStates(federated, job.model) + int{federated.algorithm().has_fedbuff()};
 }
 
-ClientMemory::Budget BudgetOf(const pb::Command::Start& start, const PlannedEngine& engine) {
-  const int64_t sets = std::max<int64_t>(RowSets(start.submission().experiment().federated()), 1);
+ClientMemory::Budget BudgetOf(const pb::Command::Start& start, const Job& job,
+                              const PlannedEngine& engine) {
+  const int64_t sets = std::max<int64_t>(RowSets(job), 1);
   // The workers may share a host.
   int64_t host =
       std::min(kMaxHostStateBytes, FreeMemoryBytes() / 4 / std::max(start.peers_size(), 1));
@@ -39,6 +39,15 @@ ClientRows* AddPersonalRows(const Job& job, const StateLayout& layout, ClientMem
   if (!HasPersonalModels(federated)) return nullptr;
   return &memory.Add(
       {layout, [&](int tensor) { return IsPersonal(federated, job.model.state(tensor)); }});
+}
+
+std::unique_ptr<ServerState> SumForUser(const Job& job, const StateLayout& layout,
+                                        const Collective& collective, Device& device,
+                                        ThreadPool& pool) {
+  if (!HasFunction(job.model.method(), "server_step")) return nullptr;
+  return std::make_unique<ServerState>(
+      AggregatorOptions{layout, {}, /*sums_gradients=*/true, collective.rank(), collective.size()},
+      ModelState::Zeros(layout, device.torch()), device, pool);
 }
 
 // From doubles of the shape [rows, 2].
@@ -56,7 +65,8 @@ int64_t FederatedWorker::WantedBytes(const Job& job) {
   // Each tensor is padded to a cache line.
   const int64_t row =
       StateBytes(job.model) + kLineFloats * int64_t{sizeof(float)} * job.model.state_size();
-  return RowSets(job.experiment.federated()) * (clients + CohortSize(job.experiment, clients)) *
+  return (ClientStates(job.experiment.federated(), job.model) * clients +
+          RowSets(job) * (CohortSize(job.experiment, clients) + 1)) *
          row;
 }
 
@@ -69,18 +79,33 @@ FederatedWorker::FederatedWorker(const pb::Command::Start& start, const Job& job
       collective_(collective),
       device_(device),
       server_optimizer_(job.experiment.federated().server_optimizer()),
-      server_({engine.engine->layout(), server_optimizer_.rule(),
-               job.ReturnsGradient() || Pipeline::IsNeeded(job.experiment), collective.rank(),
-               collective.size()},
-              ModelState::From(weights, engine.engine->layout(), device), device, pool),
+      server_(
+          {engine.engine->layout(), server_optimizer_.rule(),
+           job.ReturnsGradient() || Pipeline::IsNeeded(job), collective.rank(), collective.size()},
+          ModelState::From(weights, engine.engine->layout(), device), device, pool),
       space_(job, engine.engine->layout(), device, !engine.stacked),
       memory_(job.store.clients(), CohortSize(job.experiment, job.store.clients()),
-              BudgetOf(start, engine), collective, device),
-      context_{job,    *engine.engine, device,
-               pool,   collective,     server_,
-               space_, memory_,        AddPersonalRows(job, engine.engine->layout(), memory_),
+              BudgetOf(start, job, engine), collective, device),
+      user_(ActsInRounds(job.model.method())
+                ? std::make_unique<UserState>(job, engine.engine->layout(), memory_, collective,
+                                              device, pool)
+                : nullptr),
+      user_sum_(SumForUser(job, engine.engine->layout(), collective, device, pool)),
+      context_{job,
+               *engine.engine,
+               device,
+               pool,
+               collective,
+               server_,
+               user_sum_ == nullptr ? server_ : *user_sum_,
+               space_,
+               memory_,
+               AddPersonalRows(job, engine.engine->layout(), memory_),
+               user_.get(),
                notes} {
-  if (Pipeline::IsNeeded(job.experiment)) pipeline_.emplace(context_);
+  for (const pb::Function* metric : MetricsOf(job.model.method()))
+    metrics_.push_back(RowFunction::Make(job, *metric));
+  if (Pipeline::IsNeeded(job)) pipeline_.emplace(context_);
 }
 
 absl::Status FederatedWorker::Archive(StateArchive& archive) {
@@ -88,6 +113,7 @@ absl::Status FederatedWorker::Archive(StateArchive& archive) {
     archive.Integer(server_steps_);
     server_.Archive(archive);
     if (pipeline_) pipeline_->Archive(archive);
+    if (user_ != nullptr) user_->Archive(archive);
   }
   return memory_.Archive(archive);
 }
@@ -130,6 +156,7 @@ absl::StatusOr<pb::Report::Round> FederatedWorker::RunRound(const pb::Command::R
     Round round{plan, visits, cancelled, report};
     ASSIGN_OR_RETURN(done, Attempt(round));
   }
+  if (!metrics_.empty()) RETURN_IF_ERROR(AddUserMetrics(plan, report));
   if (!plan.scored_clients().empty()) {
     device_.Enter(pb::Activity::EVALUATE);
     RETURN_IF_ERROR(WithinMemory([&]() -> absl::StatusOr<at::Tensor> {
@@ -139,6 +166,35 @@ absl::StatusOr<pb::Report::Round> FederatedWorker::RunRound(const pb::Command::R
   }
   device_.Enter(pb::Activity::IDLE);
   return report;
+}
+
+absl::Status FederatedWorker::AddUserMetrics(const pb::Command::Round& plan,
+                                             pb::Report::Round& report) {
+  const int64_t first = plan.first_test_batch();
+  const int64_t end = plan.end_test_batch();
+  if (first == end) return absl::OkStatus();
+  device_.Enter(pb::Activity::EVALUATE);
+  std::vector<double> sums((end - first) * metrics_.size());
+  const int64_t middle = std::clamp(job_.TestSetBatches(), first, end);
+  // The test set's batches, and then those of validation.
+  for (const auto& [from, to] : {std::pair(first, middle), {middle, end}}) {
+    if (from == to) continue;
+    const Table& table = job_.TestBatch(from).table;
+    std::vector<Query> queries;
+    for (int64_t batch = from; batch < to; ++batch)
+      queries.push_back({0, job_.TestBatch(batch).rows});
+    RETURN_IF_ERROR(context_.engine.Predict(
+        context_.GlobalCopies(1), table, queries,
+        [&](int /*thread*/, int64_t query, absl::Span<const float> outputs) {
+          const absl::Span<const int32_t> rows = queries[query].rows;
+          double* next = &sums[(from - first + query) * metrics_.size()];
+          for (const auto& metric : metrics_)
+            *next++ = metric->Sum(outputs.data(), std::ssize(outputs) / std::ssize(rows), table,
+                                  rows, 0, nullptr);
+        }));
+  }
+  report.mutable_metric_sums()->Assign(sums.begin(), sums.end());
+  return absl::OkStatus();
 }
 
 absl::StatusOr<at::Tensor> FederatedWorker::Train(Round& round) {
@@ -164,7 +220,7 @@ absl::StatusOr<bool> FederatedWorker::Attempt(Round& round) {
   if (round.must_repeat) return false;
   RETURN_IF_ERROR(server_.Reduce(collective_));
   device_.Enter(pb::Activity::SERVER_STEP);
-  RETURN_IF_ERROR(server_.Step(server_optimizer_.SizeOf(server_steps_ + 1, plan.server_lr_factor()),
+  RETURN_IF_ERROR(server_.Step(server_optimizer_.SizeOf(server_steps_ + 1, round.server_lr_factor),
                                round.averaging));
 
   std::optional<PendingCopy> test_figures;

@@ -8,7 +8,9 @@
 #include "common/status.h"
 #include "proto/messages.pb.h"
 #include "worker/engine/make_engine.h"
+#include "worker/engine/user/row_function.h"
 #include "worker/federated/pipeline.h"
+#include "worker/federated/user_state.h"
 
 namespace fedflock {
 
@@ -38,6 +40,7 @@ class FederatedWorker {
   // False where the round must be repeated.
   absl::StatusOr<bool> Attempt(Round& round);
   absl::StatusOr<at::Tensor> Train(Round& round);
+  absl::Status AddUserMetrics(const pb::Command::Round& plan, pb::Report::Round& report);
   absl::Status Commit(const Round& round, const StepOutcome& outcome);
   absl::StatusOr<at::Tensor> WithinMemory(absl::FunctionRef<absl::StatusOr<at::Tensor>()> work);
 
@@ -49,7 +52,11 @@ class FederatedWorker {
   ServerState server_;
   const UpdateSpace space_;
   ClientMemory memory_;
+  // Each is null unless a user's method needs it.
+  const std::unique_ptr<UserState> user_;
+  const std::unique_ptr<ServerState> user_sum_;
   const MethodContext context_;
+  std::vector<std::unique_ptr<RowFunction>> metrics_;
   std::optional<Pipeline> pipeline_;
   int64_t server_steps_ = 0;
 };

@@ -15,9 +15,9 @@ int64_t Round::CountAccepted(const std::vector<bool>& flags) const {
   return count;
 }
 
-void Method::AddToSum(const Round& round, const ModelState& row) const {
+void Method::AddTo(ServerState& state, const Round& round, const ModelState& row) const {
   const std::vector position{round.server_position()};
-  context_.server.sink().Add(0, {position, UploadAll(position, context_.device)}, row);
+  state.sink().Add(0, {position, UploadAll(position, context_.device)}, row);
 }
 
 }  // namespace fedflock

@@ -12,6 +12,8 @@
 
 namespace fedflock {
 
+class UserState;
+
 // What the parts of a method work with. All of it outlives them.
 struct MethodContext {
   const Job& job;
@@ -20,10 +22,14 @@ struct MethodContext {
   ThreadPool& pool;
   Collective& collective;
   ServerState& server;
+  // Where the updates are summed: the server itself, unless a user's step stands between.
+  ServerState& sum;
   const UpdateSpace& space;
   ClientMemory& memory;
   // The clients' own tensors, if they have any.
   ClientRows* personal;
+  // Null unless a user's method acts in the rounds.
+  UserState* user;
   // What the user should be told.
   std::vector<std::string>& notes;
 
@@ -53,12 +59,14 @@ struct Round {
   const std::atomic<bool>& cancelled;
   pb::Report::Round& report;
 
-  // Parts may set these two in `Begin`.
+  // Parts may set these three in `Begin`.
+  const GradientRule* rule = nullptr;
   float guide_strength = 0;
   double clip = 0;
   // By position, from `Conclude` on: whether the client diverged, so that nothing of it counts.
   std::vector<bool> rejected;
-  // Parts may set these two up to `Conclude`.
+  // Parts may set these three up to `Conclude`.
+  double server_lr_factor = plan.server_lr_factor();
   Averaging averaging;
   bool must_repeat = false;
 
@@ -77,7 +85,7 @@ struct Updates {
   const at::Tensor& values;
   // `values` are the parameters of these.
   const ModelState& states;
-  // [clients, 1].
+  // [clients, 1]. A part may reject more, before any other counts on them.
   const at::Tensor& rejected;
 };
 
@@ -89,6 +97,8 @@ class Method {
   explicit Method(const MethodContext& context) : context_(context) {}
   virtual ~Method() = default;
 
+  // Before the sum begins, and after.
+  virtual void Open(const Round& /*round*/) {}
   virtual void Begin(Round& /*round*/) {}
   // Threads of the pool call the next three at once. As `StartSource::Prepare`.
   virtual void Start(const Round& /*round*/, absl::Span<const int64_t> /*positions*/,
@@ -109,7 +119,10 @@ class Method {
  protected:
   const MethodContext& context() const { return context_; }
   // Adds one model's worth of values at `Round::server_position`.
-  void AddToSum(const Round& round, const ModelState& row) const;
+  void AddToSum(const Round& round, const ModelState& row) const {
+    AddTo(context_.sum, round, row);
+  }
+  void AddTo(ServerState& state, const Round& round, const ModelState& row) const;
 
  private:
   const MethodContext& context_;

@@ -11,7 +11,7 @@ namespace fedflock {
 // have no parts, and do without it.
 class Pipeline final : private StartSource, private ResultSink {
  public:
-  static bool IsNeeded(const pb::Experiment& experiment);
+  static bool IsNeeded(const Job& job);
   // The server must sum gradients.
   explicit Pipeline(const MethodContext& context);
 

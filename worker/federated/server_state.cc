@@ -83,6 +83,16 @@ StepOutcome ServerState::Finish() {
   return outcome;
 }
 
+absl::StatusOr<std::optional<bool>> ServerState::TakeMean(Collective& collective,
+                                                          Averaging averaging) {
+  RETURN_IF_ERROR(Reduce(collective));
+  RETURN_IF_ERROR(collective.Wait());
+  if (!Fits()) return std::optional<bool>();
+  model().floats.zero_();
+  RETURN_IF_ERROR(Step({.rate = -1, .root_scale = 1}, averaging));
+  return std::optional(Finish().stepped);
+}
+
 void ServerState::Archive(StateArchive& archive) {
   std::vector<at::Tensor> buffers = aggregator_->Moments();
   buffers.insert(buffers.begin(), {model().floats, model().integers});

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "worker/collective/collective.h"
@@ -31,13 +32,17 @@ class ServerState {
   }
   // It waits for the device.
   StepOutcome Finish();
+  // In place of `Reduce` to `Finish`, for a state that sums gradients by plain SGD: makes the model
+  // the round's mean. It is empty where a result did not fit, and false where there was none.
+  absl::StatusOr<std::optional<bool>> TakeMean(Collective& collective, Averaging averaging);
+
+  // After the model was overwritten from outside.
+  void Measure();
 
   // The floats, the integers, and then each moment; tensors in order.
   void Archive(StateArchive& archive);
 
  private:
-  void Measure();
-
   const StateLayout& layout_;
   Device& device_;
   const SumLayout fields_;

@@ -26,7 +26,9 @@ at::Tensor MeasureRows(const at::Tensor& rows, Measure measure) {
 
 UpdateSpace::UpdateSpace(const Job& job, const StateLayout& layout, Device& device, bool on_host)
     : device_(device), on_host_(on_host) {
-  if (!job.experiment.has_privacy() && job.experiment.federated().compression().has_none()) return;
+  if (!job.experiment.has_privacy() && job.experiment.federated().compression().has_none() &&
+      !job.experiment.has_method())
+    return;
   const pb::ModelGraph& model = job.model;
   std::vector<int32_t> numbers(layout.parameter_size(), -1);
   int32_t next = 0;
@@ -98,6 +100,21 @@ void UpdateSpace::AddNoise(const at::Tensor& updates, absl::Span<RandomStream> s
   // The Box-Muller transform.
   const at::Tensor radius = draw().log_().mul_(-2).sqrt_().mul_(mask_);
   updates.addcmul_(radius, draw().mul_(2 * std::numbers::pi).cos_(), deviation);
+}
+
+at::Tensor UpdateSpace::UserDraws(std::string_view name, int64_t seed, int64_t round,
+                                  absl::Span<const int64_t> clients) const {
+  const bool normal = name == "noise";
+  std::vector<RandomStream> streams;
+  std::vector<uint64_t> keys;
+  for (const int64_t client : clients) {
+    streams.push_back({seed, Purpose::kUserDraws, {round, client, normal ? 1 : 0}});
+    keys.push_back(streams.back().Bits());
+  }
+  if (!normal) return Uniforms(keys).mul_(mask_);
+  at::Tensor noise = mask_.new_zeros({std::ssize(clients), mask_.numel()});
+  AddNoise(noise, absl::MakeSpan(streams), 1);
+  return noise;
 }
 
 void ClientFlags::Reset(int64_t clients) {

@@ -20,8 +20,8 @@ class UpdateSpace {
 
   // Whether updates come from threads, one at a time, and `FlatKernels` can take them.
   bool on_host() const { return on_host_; }
-  // For a job with privacy or compression: each element's number, or -1. They are int32 on the
-  // host, and otherwise int64.
+  // For a job with privacy, compression or a user's method: each element's number, or -1. They are
+  // int32 on the host, and otherwise int64.
   const at::Tensor& numbers() const { return numbers_; }
   // 1 for an element that has a number, and otherwise 0.
   const at::Tensor& mask() const { return mask_; }
@@ -39,6 +39,10 @@ class UpdateSpace {
   // Adds normal noise to each row, from the next two draws of its stream.
   void AddNoise(const at::Tensor& updates, absl::Span<RandomStream> streams,
                 double deviation) const;
+
+  // A user's argument `noise` or `uniform`, with a row for each client.
+  at::Tensor UserDraws(std::string_view name, int64_t seed, int64_t round,
+                       absl::Span<const int64_t> clients) const;
 
  private:
   Device& device_;

@@ -98,6 +98,11 @@ class Kernels final : public FlatKernels {
     for (int64_t i = 0; i < count; ++i) out[i] = a[i] * a_weight + b[i] * b_weight;
   }
 
+  void Gather(const float* HWY_RESTRICT values, const int32_t* places, float* HWY_RESTRICT out,
+              int64_t count) const override {
+    for (int64_t i = 0; i < count; ++i) out[i] = values[places[i]];
+  }
+
   void DivideBy(const float* divisors, const int32_t* chosen, float* values,
                 int64_t count) const override {
 #pragma omp simd

@@ -51,6 +51,10 @@ class FlatKernels {
   virtual void Blend(const float* a, float a_weight, const float* b, float b_weight, float* out,
                      int64_t count) const = 0;
 
+  // out[i] = values[places[i]]
+  virtual void Gather(const float* values, const int32_t* places, float* out,
+                      int64_t count) const = 0;
+
   // values[i] /= divisors[chosen[i]]
   virtual void DivideBy(const float* divisors, const int32_t* chosen, float* values,
                         int64_t count) const = 0;

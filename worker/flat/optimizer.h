@@ -13,6 +13,7 @@ class Optimizer {
   explicit Optimizer(const pb::Optimizer& options);
 
   const UpdateRule& rule() const { return rule_; }
+  double lr() const { return lr_; }
 
   // Whether a step only subtracts rate * gradient.
   bool IsPlain() const { return rule_.kind == UpdateRule::Kind::kSgd && rule_.weight_decay == 0; }

@@ -9,6 +9,7 @@
 #include "worker/gossip/host_matrix.h"
 #include "worker/gossip/learner_merges.h"
 #include "worker/gossip/model_rows.h"
+#include "worker/gossip/user_merge.h"
 #include "worker/prefetch.h"
 
 namespace fedflock {
@@ -177,6 +178,7 @@ class HostRows final : public ModelRows, ResultSink {
     using enum MixRule::Kind;
     const MixRule& rule = mix.rule;
     if (rule.kind == kSum) return Sum(mix);
+    if (rule.kind == kUser) return MergeByUser(mix);
     float* out = matrix_.Row(mix.out);
     const float* other = matrix_.Row(mix.terms[1].row);
     Copy(matrix_.Row(mix.terms[0].row), out);
@@ -184,6 +186,15 @@ class HostRows final : public ModelRows, ResultSink {
     if (rule.kind == kAlign) return AlignCentroids(layout_, other, out);
     if (rule.kind == kPart) return SumAt(format_.PartOffsets(rule.key), mix);
     SumAt(format_.SampleOffsets(rule.node, rule.key), mix);
+  }
+
+  void MergeByUser(const RowMix& mix) const {
+    const auto term = [&](int index) {
+      return HostView(matrix_.Row(mix.terms[index].row), {1, format_.size()}, at::kFloat);
+    };
+    const at::Tensor parameters = user_merge_.value().Parameters({mix}, term(0), term(1));
+    Sum(mix);
+    std::copy_n(parameters.const_data_ptr<float>(), parameters.numel(), matrix_.Row(mix.out));
   }
 
   void Sum(const RowMix& mix) const {
@@ -222,6 +233,7 @@ class HostRows final : public ModelRows, ResultSink {
   const StateLayout& layout_;
   Engine& engine_;
   const FlatKernels& kernels_ = FlatKernels::Get();
+  const std::optional<UserMerge> user_merge_ = UserMerge::Of(context_);
   HostMatrix matrix_;
   ModelState states_;
   // Good during `Train`.

@@ -1,13 +1,16 @@
 #include "worker/gossip/merger.h"
 
 #include <algorithm>
+#include "common/user_method.h"
 
 namespace fedflock {
 namespace {
 
 using enum MixRule::Kind;
 
-MixRule::Kind KindOf(const pb::Experiment& experiment) {
+MixRule::Kind KindOf(const Job& job) {
+  const pb::Experiment& experiment = job.experiment;
+  if (HasFunction(job.model.method(), "merge")) return kUser;
   if (experiment.model().name().has_matrix_factorisation()) return kByItem;
   if (experiment.gossip().node().has_partitioned()) return kPart;
   return experiment.gossip().node().has_sampled() ? kSample : kSum;
@@ -19,7 +22,7 @@ Merger::Merger(const Job& job, Program& program)
     : program_(program),
       mode_(job.experiment.gossip().on_receive()),
       share_(job.experiment.gossip().merge()),
-      kind_(KindOf(job.experiment)),
+      kind_(KindOf(job)),
       aligns_(job.experiment.model().name().kmeans().matching() == pb::ZooModel::Kmeans::hungarian),
       keeps_age_(kind_ == kByItem || kind_ == kSample ||
                  job.experiment.model().name().has_kmeans()) {}
@@ -52,12 +55,12 @@ Model Merger::Align(const Model& model, const Model& reference, int worker) {
   return aligns_ ? program_.Mix(worker, {kAlign}, {{&model}, {&reference}}) : model;
 }
 
-Model Merger::Merge(const Node& node, const Model& own, const Model& received,
-                    const MixRule& rule) {
+Model Merger::Merge(const Node& node, const Model& own, const Model& received, MixRule rule) {
   const size_t part = kind_ == kPart ? rule.key : 0;
   const int64_t own_age = own->ages[part];
   const int64_t age = received->ages[part];
   const double share = share_.Of(static_cast<double>(own_age), static_cast<double>(age));
+  if (kind_ == kUser) rule.set_ages({static_cast<float>(own_age), static_cast<float>(age)});
   const Model aligned = Align(received, own, node.worker);
   Model merged = program_.Mix(node.worker, rule, {{&own, 1 - share}, {&aligned, share}});
   if (!keeps_age_) merged->ages[part] = std::max(own_age, age);

@@ -31,7 +31,7 @@ class Merger {
   Model Align(const Model& model, const Model& reference, int worker);
 
  private:
-  Model Merge(const Node& node, const Model& own, const Model& received, const MixRule& rule);
+  Model Merge(const Node& node, const Model& own, const Model& received, MixRule rule);
 
   Program& program_;
   const pb::Gossip::OnReceive mode_;

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <atomic>
+#include <bit>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -25,11 +27,17 @@ struct MixRule {
     kByItem,
     // For k-means: the first model, with its centroids in the order of the second's.
     kAlign,
+    // The sum of two, but with the parameters that a user's function gives.
+    kUser,
   };
 
   Kind kind = Kind::kSum;
   int32_t node = 0;
   int64_t key = 0;
+
+  // For a user's function, the key holds the two models' ages.
+  std::array<float, 2> ages() const { return std::bit_cast<std::array<float, 2>>(key); }
+  void set_ages(std::array<float, 2> ages) { key = std::bit_cast<int64_t>(ages); }
 };
 
 struct MixTerm {

@@ -8,6 +8,7 @@
 
 #include "worker/gossip/model_rows.h"
 #include "worker/gossip/paged_matrix.h"
+#include "worker/gossip/user_merge.h"
 
 namespace fedflock {
 namespace {
@@ -194,8 +195,12 @@ class TensorRows final : public ModelRows {
 
   // Those with the most terms come first. A run's mixes are all of one kind.
   void MixSome(absl::Span<const RowMix> mixes) {
-    const bool whole = mixes[0].rule.kind == MixRule::Kind::kSum;
+    const bool by_user = mixes[0].rule.kind == MixRule::Kind::kUser;
+    const bool whole = by_user || mixes[0].rule.kind == MixRule::Kind::kSum;
     const auto [own, own_weights] = ReadTerms(mixes, 0);
+    const at::Tensor parameters =
+        by_user ? user_merge_.value().Parameters(mixes, own, ReadTerms(mixes, 1).first)
+                : at::Tensor();
     const at::Tensor sums = whole ? own : own.clone();
     format_.StatesOf(sums).floats.mul_(own_weights);
     for (size_t term = 1; term < mixes[0].terms.size(); ++term) {
@@ -205,6 +210,7 @@ class TensorRows final : public ModelRows {
       sum.floats.addcmul_(added.floats, weights);
       if (sum.integers.numel() > 0) sum.integers.copy_(at::maximum(sum.integers, added.integers));
     }
+    if (by_user) own.narrow(1, 0, parameters.size(1)).copy_(parameters);
     if (!whole) {
       const at::Tensor chosen = UploadAll(ChosenElements(mixes), device_);
       own.view(-1).index_copy_(0, chosen, sums.view(-1).index_select(0, chosen));
@@ -232,6 +238,7 @@ class TensorRows final : public ModelRows {
   const RowFormat& format_;
   Engine& engine_;
   Device& device_;
+  const std::optional<UserMerge> user_merge_ = UserMerge::Of(context_);
   PagedMatrix matrix_;
   std::vector<Trained> trained_;
 };

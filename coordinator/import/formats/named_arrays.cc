@@ -66,11 +66,16 @@ void ArrangeImages(Examples& images) {
   }
 }
 
-absl::StatusOr<Examples> NumbersOf(const NamedArray& array) {
+absl::StatusOr<Examples> NumbersOf(const NamedArray& array, int64_t first_row, int64_t rows) {
   if (IsText(array)) {
     return BadInput(array.name, ": expected numbers, to join with other arrays, found strings");
   }
-  ASSIGN_OR_RETURN(Examples examples, Prefixed(array.name, FeaturesFrom(array.raw)));
+  RawArray part = array.raw;
+  const int64_t row_bytes = std::ssize(part.bytes) / part.shape[0];
+  part.bytes = part.bytes.substr(first_row * row_bytes, rows * row_bytes);
+  part.shape[0] = rows;
+  part.first_row += first_row;
+  ASSIGN_OR_RETURN(Examples examples, Prefixed(array.name, FeaturesFrom(part)));
   if (array.name == "image" || array.name == "pixels") ArrangeImages(examples);
   return examples;
 }
@@ -94,6 +99,28 @@ absl::StatusOr<Examples> Join(const std::vector<Examples>& parts) {
     }
   }
   return Examples{.shape = {rows, width}, .x = std::move(joined)};
+}
+
+// Converts a slice of the rows at a time, so that memory holds no second copy of the arrays.
+absl::Status AddNumbers(const std::vector<const NamedArray*>& arrays, RowWriter& writer) {
+  constexpr int64_t kSliceBytes = 1 << 20;
+  const int64_t rows = arrays[0]->raw.shape[0];
+  int64_t step = rows;
+  if (std::ranges::none_of(arrays, [](const auto* array) { return array->raw.fortran_order; })) {
+    for (const NamedArray* array : arrays) {
+      step = std::min(step, 1 + kSliceBytes / (1 + std::ssize(array->raw.bytes) / rows));
+    }
+  }
+  for (int64_t first = 0; first < rows; first += step) {
+    std::vector<Examples> parts;
+    for (const NamedArray* array : arrays) {
+      ASSIGN_OR_RETURN(parts.emplace_back(),
+                       NumbersOf(*array, first, std::min(step, rows - first)));
+    }
+    ASSIGN_OR_RETURN(const Examples slice, parts.size() == 1 ? std::move(parts[0]) : Join(parts));
+    RETURN_IF_ERROR(writer.Add(slice));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status AddLabels(const NamedArray& labels, RowWriter& rows) {
@@ -200,15 +227,12 @@ absl::Status AddArrays(absl::Span<const NamedArray> arrays, const ArrayChoice& c
     }
     RETURN_IF_ERROR(reading.rows.AddTargets(std::vector<float>(rows)));
   }
-  std::vector<Examples> parts;
-  for (const std::string& name : choice.features) {
-    ASSIGN_OR_RETURN(parts.emplace_back(), NumbersOf(*find(name)));
-  }
-  ASSIGN_OR_RETURN(Examples examples, parts.size() == 1 ? std::move(parts[0]) : Join(parts));
-  if (owners != nullptr) {
-    ASSIGN_OR_RETURN(examples.clients, ClientsOf(*owners));
-  }
-  return reading.rows.Add(examples);
+  std::vector<const NamedArray*> features(choice.features.size());
+  std::ranges::transform(choice.features, features.begin(), find);
+  RETURN_IF_ERROR(AddNumbers(features, reading.rows));
+  if (owners == nullptr) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const IdColumn clients, ClientsOf(*owners));
+  return reading.rows.AddClients(clients);
 }
 
 absl::Status CheckRows(std::string_view name, const Shape& shape, int64_t rows) {

@@ -7,6 +7,7 @@
 #include "worker/engine/native/gradients.h"
 #include "worker/engine/native/plan.h"
 #include "worker/engine/native/pointwise.h"
+#include "worker/engine/user/row_function.h"
 #include "worker/flat/kernels.h"
 
 namespace fedflock {
@@ -197,6 +198,8 @@ class NativeNetwork final : public Network {
   double Loss(const Table& table, absl::Span<const int32_t> rows, float scale, float* dy) {
     const Step& last = steps_.back();
     const Geometry& out = last.stage.out;
+    if (user_loss_ != nullptr)
+      return user_loss_->Sum(last.y.data(), out.pitch, table, rows, scale, dy);
     double loss = 0;
     for (int64_t i = 0; i < std::ssize(rows); ++i) {
       loss += LossOf(job_.experiment.model().loss(), &last.y[i * out.pitch], out.channels,
@@ -228,6 +231,7 @@ class NativeNetwork final : public Network {
   }
 
   const Job& job_;
+  const std::unique_ptr<RowFunction> user_loss_ = RowFunction::LossOf(job_);
   const Geometry input_;
   const bool relu_on_input_;
   const int64_t pass_rows_;

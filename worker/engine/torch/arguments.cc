@@ -1,9 +1,11 @@
 #include "worker/engine/torch/arguments.h"
 
 #include <ATen/core/jit_type.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/scalar_tensor.h>
 
 #include <cmath>
+#include "absl/strings/str_split.h"
 
 namespace fedflock {
 namespace {
@@ -42,6 +44,15 @@ c10::IValue Box(const pb::Argument& argument, const c10::TypePtr& type, at::Devi
       return Converted(argument.flag(), type);
     case pb::Argument::kText:
       return argument.text();
+    case pb::Argument::kLiteral: {
+      const pb::Argument::Literal& literal = argument.literal();
+      const at::Tensor host =
+          at::empty({literal.shape().data(), static_cast<size_t>(literal.shape_size())},
+                    static_cast<at::ScalarType>(literal.type()));
+      TORCH_CHECK(host.nbytes() == literal.values().size(), "a constant of the method is damaged");
+      std::ranges::copy(literal.values(), static_cast<char*>(host.data_ptr()));
+      return host.to(device);
+    }
     case pb::Argument::kDevice:
       return device;
     case pb::Argument::kIntegers:
@@ -68,11 +79,23 @@ c10::IValue BoxArgument(const pb::Argument& argument, const c10::Argument& forma
   return Box(argument, formal.type(), device, value_of);
 }
 
+c10::OperatorHandle FindOperator(std::string_view op) {
+  const std::pair<std::string, std::string> name =
+      absl::StrSplit(op.substr(op.rfind(':') + 1), '.');
+  return c10::Dispatcher::singleton().findSchemaOrThrow(("aten::" + name.first).c_str(),
+                                                        name.second.c_str());
+}
+
 c10::IValue ComputeNumber(std::string_view name, const c10::IValue& a, const c10::IValue& b) {
   if (name == "size") return a.toTensor().size(b.toInt());
   if (name == "numel") return a.toTensor().numel();
   // Sizes are far below where doubles lose whole numbers.
   const double x = RealOf(a);
+  if (name == "float") return x;
+  if (name == "neg") return a.isInt() ? c10::IValue(-a.toInt()) : -x;
+  if (b.isNone())
+    return static_cast<int64_t>(name == "ceil" ? std::ceil(x)
+                                               : (name == "floor" ? std::floor(x) : x));
   const double y = RealOf(b);
   if (name == "truediv") return x / y;
   double result = x + y;

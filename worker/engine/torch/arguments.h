@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/core/function_schema.h>
 #include <ATen/core/ivalue.h>
 
@@ -15,5 +16,8 @@ c10::IValue BoxArgument(const pb::Argument& argument, const c10::Argument& forma
 
 // An operator of the space `number`, by its base name, with Python's rules.
 c10::IValue ComputeNumber(std::string_view name, const c10::IValue& a, const c10::IValue& b);
+
+// By the name that a node has for it.
+c10::OperatorHandle FindOperator(std::string_view op);
 
 }  // namespace fedflock

@@ -1,8 +1,6 @@
 #include "worker/engine/torch/client_stack.h"
 
 #include <ATen/TensorOperators.h>
-#include <ATen/functorch/BatchedTensorImpl.h>
-#include <ATen/functorch/DynamicLayer.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/bitwise_right_shift.h>
 #include <ATen/ops/stack.h>
@@ -14,40 +12,11 @@
 
 #include "common/model/operators.h"
 #include "worker/engine/torch/objective.h"
+#include "worker/engine/torch/vmap_scope.h"
 #include "worker/flat/parts.h"
 
 namespace fedflock {
 namespace {
-
-// While it lives, operators map over the first dimension of the tensors that it wraps.
-class VmapScope {
- public:
-  explicit VmapScope(int64_t size)
-      : level_(at::functorch::initAndPushDynamicLayer(at::functorch::TransformType::Vmap, size,
-                                                      at::functorch::RandomnessType::Error)) {}
-  VmapScope(const VmapScope&) = delete;
-  VmapScope& operator=(const VmapScope&) = delete;
-  ~VmapScope() { at::functorch::popDynamicLayerAndDeleteMetadata(); }
-
-  at::Tensor Wrap(const at::Tensor& stacked) const {
-    return stacked.defined() ? at::functorch::addBatchDim(stacked, 0, level_) : stacked;
-  }
-  at::Tensor Spread(const at::Tensor& tensor, int64_t size) const {
-    if (at::functorch::maybeGetBatchedImpl(tensor) != nullptr) return tensor;
-    Shape shape = tensor.sizes().vec();
-    shape.insert(shape.begin(), size);
-    return Wrap(tensor.expand(shape).clone(at::MemoryFormat::Contiguous));
-  }
-  static at::Tensor Unwrap(const at::Tensor& mapped) {
-    if (!mapped.defined()) return mapped;
-    const auto* batched = at::functorch::maybeGetBatchedImpl(mapped);
-    TORCH_CHECK(batched != nullptr, "the model's output does not depend on its input or state");
-    return batched->value().movedim(batched->bdim(), 0);
-  }
-
- private:
-  int64_t level_;
-};
 
 // LibTorch would repeat a warning at every step.
 class WarnOnce final : public c10::WarningHandler {
@@ -87,6 +56,7 @@ ClientStack::ClientStack(const Job& job, const StateLayout& layout, const Device
       data_(data),
       optimizer_(job.experiment.client().optimizer()),
       runner_(job, job.model.train(), frozen, device),
+      user_loss_(RowFunction::LossOf(job, &device)),
       dropout_nodes_(DropoutNodes(job)),
       rows_field_(SlotRecord::AgesField(dropout_nodes_.size()) + job.AgedParts()),
       state_(ModelState::Zeros(layout, device, {slots})),
@@ -99,7 +69,7 @@ ClientStack::ClientStack(const Job& job, const StateLayout& layout, const Device
     part_of_ = HostView(part_of.data(), {std::ssize(part_of)}, at::kInt).to(device, at::kLong);
   }
   if (job.guidance() != Job::Guidance::kNone) {
-    guides_ = buffer();
+    guides_ = state_.floats.new_zeros({slots, job.GuideSize(layout)});
     guide_strength_ = guides_.new_zeros({});
   }
   if (job.ReturnsGradient() || !optimizer_.IsPlain() || scaler_ || part_of_.defined() ||
@@ -125,6 +95,7 @@ void ClientStack::Reset(const at::Tensor& slots, const TrainRequest& request,
   if (guides.defined()) {
     guides_.index_copy_(0, slots, guides);
     guide_strength_.fill_(request.guide_strength);
+    rule_ = request.rule;
   }
   losses_.index_fill_(0, slots, 0);
   if (scaler_) scaler_->Reset(slots);
@@ -215,7 +186,8 @@ at::Tensor ClientStack::Forward(const at::Tensor& records, const at::Tensor& row
     outputs = {VmapScope::Unwrap(outputs.prediction), VmapScope::Unwrap(outputs.loss)};
   }
   if (outputs.prediction.defined()) outputs.prediction = outputs.prediction.flatten(0, 1);
-  return BatchLosses(job_.experiment.model(), outputs, targets.flatten(0, 1), slots, row_mask);
+  return BatchLosses(job_.experiment.model(), user_loss_.get(), outputs, targets.flatten(0, 1),
+                     slots, row_mask);
 }
 
 void ClientStack::Update(const at::Tensor& records, absl::Span<const at::Tensor> gradients,
@@ -256,6 +228,7 @@ void ClientStack::Update(const at::Tensor& records, absl::Span<const at::Tensor>
   const at::Tensor guides = FirstRows(guides_, slots);
   if (job_.guidance() == Job::Guidance::kPull)
     flat_gradient.addcmul_(weights - guides, guide_strength_);
+  if (rule_ != nullptr) rule_->Correct(flat_gradient, weights, guides);
   StepTensors(optimizer_.rule(), size, flat_gradient, weights, FirstRows(first_moment_, slots),
               FirstRows(second_moment_, slots), skip);
   if (job_.guidance() == Job::Guidance::kDrift) {

@@ -10,6 +10,7 @@
 #include "worker/engine/torch/graph_runner.h"
 #include "worker/engine/torch/loss_scaler.h"
 #include "worker/engine/torch/slot_schedule.h"
+#include "worker/engine/user/row_function.h"
 #include "worker/flat/optimizer.h"
 #include "worker/flat/state.h"
 
@@ -52,6 +53,7 @@ class ClientStack {
   const DeviceTable& data_;
   const Optimizer optimizer_;
   const GraphRunner runner_;
+  const std::unique_ptr<RowFunction> user_loss_;
   const std::vector<int> dropout_nodes_;
   const int64_t rows_field_;
   ModelState state_;
@@ -67,6 +69,7 @@ class ClientStack {
   // anew.
   at::Tensor guides_;
   at::Tensor guide_strength_;
+  const GradientRule* rule_ = nullptr;
   // For fp16.
   std::optional<LossScaler> scaler_;
 };

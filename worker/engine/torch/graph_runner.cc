@@ -7,7 +7,6 @@
 #include <optional>
 #include <utility>
 
-#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/model/graph.h"
 #include "common/model/operators.h"
@@ -59,13 +58,6 @@ Role RoleOf(const pb::Node& node) {
   const bool precise =
       operands > 1 || name.ends_with("norm") || name.ends_with("softmax") || name.ends_with("sum");
   return precise && !IsInPlace(node.op()) && !IsView(node.op()) ? Role::kPrecise : Role::kPlain;
-}
-
-c10::OperatorHandle FindOperator(std::string_view op) {
-  const std::pair<std::string, std::string> name =
-      absl::StrSplit(op.substr(op.rfind(':') + 1), '.');
-  return c10::Dispatcher::singleton().findSchemaOrThrow(("aten::" + name.first).c_str(),
-                                                        name.second.c_str());
 }
 
 bool IsConstant(const pb::Argument& argument) {
@@ -125,23 +117,38 @@ GraphRunner::GraphRunner(const Job& job, const pb::Graph& graph, FrozenTensors f
       frozen_(std::move(frozen)),
       device_(device),
       precision_(ProductPrecision::For(job.experiment.precision(), device)) {
-  const std::set<std::string> mutated = MutatedValues(graph);
-  const auto add_given = [&](const std::string& name, bool may_change) {
-    if (!may_change && mutated.contains(name)) copied_.push_back(value_count_);
-    numbers_[name] = value_count_++;
-  };
+  std::vector<std::pair<std::string, bool>> given;
   for (const pb::StateTensor& tensor : job.model.state())
-    add_given(tensor.name(), &graph == &job.model.train());
-  for (const pb::StateTensor& tensor : job.model.frozen()) add_given(tensor.name(), false);
+    given.emplace_back(tensor.name(), &graph == &job.model.train());
+  for (const pb::StateTensor& tensor : job.model.frozen()) given.emplace_back(tensor.name(), false);
+  Plan(given);
+}
+
+GraphRunner::GraphRunner(const pb::Function& function, at::Device device)
+    : graph_(function.graph()), device_(device) {
+  std::vector<std::pair<std::string, bool>> given;
+  for (const pb::Function::Port& input : function.inputs()) given.emplace_back(input.name(), false);
+  Plan(given);
+}
+
+void GraphRunner::Plan(absl::Span<const std::pair<std::string, bool>> given) {
+  const std::set<std::string> mutated = MutatedValues(graph_);
+  const auto add_given = [&](const std::string& name, bool may_change) {
+    if (numbers_.try_emplace(name, value_count_).second && !may_change && mutated.contains(name))
+      copied_.push_back(value_count_);
+    ++value_count_;
+  };
+  for (const auto& [name, may_change] : given) add_given(name, may_change);
   for (const std::string_view name : {kGraphInput, kGraphTargets})
     add_given(std::string(name), false);
 
-  std::map<std::string, int> readers{{graph.output(), 1}, {graph.loss(), 1}};
-  for (const pb::Node& node : graph.nodes())
+  std::map<std::string, int> readers{{graph_.output(), 1}, {graph_.loss(), 1}};
+  for (const std::string& result : graph_.results()) ++readers[result];
+  for (const pb::Node& node : graph_.nodes())
     ForEachInput(node, [&](const std::string& name) { ++readers[name]; });
   std::map<std::string, int> unread = readers;
   std::set<std::string> products;
-  for (const pb::Node& node : graph.nodes()) {
+  for (const pb::Node& node : graph_.nodes()) {
     Step& step = steps_.emplace_back(node, static_cast<int>(steps_.size()), RoleOf(node));
     step.no_grad = node.op().starts_with("no_grad::");
     step.is_written =
@@ -159,13 +166,13 @@ GraphRunner::GraphRunner(const Job& job, const pb::Graph& graph, FrozenTensors f
     }
     for (size_t place = 0; step.op && place < step.op->schema().arguments().size(); ++place) {
       const c10::Argument& formal = step.op->schema().arguments()[place];
-      const pb::Argument& given = ArgumentOf(node, formal.name());
+      const pb::Argument& argument = ArgumentOf(node, formal.name());
       c10::IValue& constant = step.constants.emplace_back();
-      if (!IsConstant(given)) {
-        step.variables.emplace_back(place, &given);
+      if (!IsConstant(argument)) {
+        step.variables.emplace_back(place, &argument);
       } else if (node.arguments().contains(formal.name())) {
-        constant =
-            BoxArgument(given, formal, device, [](const std::string&) { return c10::IValue(); });
+        constant = BoxArgument(argument, formal, device_,
+                               [](const std::string&) { return c10::IValue(); });
       } else {
         constant = formal.default_value().value_or(c10::IValue());
       }
@@ -247,7 +254,7 @@ void GraphRunner::Call(const Step& step, const GraphInputs& inputs, c10::Stack& 
   stack[0] = stacked ? inputs.spread(plain) : plain;
 }
 
-GraphOutputs GraphRunner::Run(const GraphInputs& inputs) const {
+std::vector<c10::IValue> GraphRunner::Compute(const GraphInputs& inputs) const {
   std::vector<c10::IValue> values(inputs.state.begin(), inputs.state.end());
   values.insert(values.end(), frozen_.begin(), frozen_.end());
   values.insert(values.end(), {inputs.batch, inputs.targets});
@@ -276,6 +283,19 @@ GraphOutputs GraphRunner::Run(const GraphInputs& inputs) const {
       values[step.first_output + i] = std::move(stack[i]);
     for (const size_t number : step.last_reads) values[number] = {};
   }
+  return values;
+}
+
+std::vector<at::Tensor> GraphRunner::Results(const GraphInputs& inputs) const {
+  const std::vector<c10::IValue> values = Compute(inputs);
+  std::vector<at::Tensor> results;
+  for (const std::string& name : graph_.results())
+    results.push_back(values[numbers_.at(name)].toTensor());
+  return results;
+}
+
+GraphOutputs GraphRunner::Run(const GraphInputs& inputs) const {
+  const std::vector<c10::IValue> values = Compute(inputs);
   const auto result = [&](const std::string& name) {
     return name.empty() ? at::Tensor() : values[numbers_.at(name)].toTensor().to(at::kFloat);
   };

@@ -52,20 +52,28 @@ class GraphRunner {
  public:
   // `graph` is one of the job's.
   GraphRunner(const Job& job, const pb::Graph& graph, FrozenTensors frozen, at::Device device);
+  // For a function of a user's method, which computes in fp32.
+  GraphRunner(const pb::Function& function, at::Device device);
   ~GraphRunner();
 
   GraphOutputs Run(const GraphInputs& inputs) const;
+  // A function's results. Its inputs are the `state`.
+  std::vector<at::Tensor> Results(const GraphInputs& inputs) const;
 
  private:
   struct Step;
 
+  // `given` names the values before the first node, and says of each whether the graph may change
+  // it.
+  void Plan(absl::Span<const std::pair<std::string, bool>> given);
+  std::vector<c10::IValue> Compute(const GraphInputs& inputs) const;
   c10::IValue Operand(const Step& step, const c10::IValue& value) const;
   void Call(const Step& step, const GraphInputs& inputs, std::vector<c10::IValue>& stack) const;
 
   const pb::Graph& graph_;
   const FrozenTensors frozen_;
   const at::Device device_;
-  const ProductPrecision precision_;
+  const ProductPrecision precision_{};
   std::vector<Step> steps_;
   // Values are numbered: the state, the frozen tensors, the batch, its targets, then nodes'
   // outputs.

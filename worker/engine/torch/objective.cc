@@ -42,13 +42,18 @@ at::Tensor RowHits(const pb::Model& model, const at::Tensor& prediction,
 
 }  // namespace
 
-at::Tensor BatchLosses(const pb::Model& model, const GraphOutputs& outputs,
-                       const at::Tensor& targets, int64_t batches, const at::Tensor& row_mask) {
+at::Tensor BatchLosses(const pb::Model& model, const RowFunction* user_loss,
+                       const GraphOutputs& outputs, const at::Tensor& targets, int64_t batches,
+                       const at::Tensor& row_mask) {
   if (model.loss() == pb::Model::own) return outputs.loss.reshape({batches});
   const auto total = [&](const at::Tensor& of_rows) {
     const at::Tensor rows = of_rows.view({batches, -1});
     return (row_mask.defined() ? rows * row_mask : rows).sum(1);
   };
+  if (user_loss != nullptr) {
+    const at::Tensor values = user_loss->Values(outputs.prediction, targets);
+    return total(values) / total(values.new_ones(values.sizes()));
+  }
   const at::Tensor sums = total(RowLosses(model, outputs.prediction, targets));
   if (model.has_ignore_label())
     return sums / total((targets != Ignored(model)).sum(1)).clamp_min(1);

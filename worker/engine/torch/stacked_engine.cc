@@ -34,7 +34,8 @@ class Stacked final : public StackedEngine {
         slots_(plan.clients_in_flight),
         staging_bytes_(plan.staging_bytes) {
     // A user's operator without a batching rule loops over the clients, and LibTorch warns of it.
-    at::functorch::setVmapFallbackEnabled(job.experiment.model().has_file());
+    at::functorch::setVmapFallbackEnabled(job.experiment.model().has_file() ||
+                                          job.experiment.has_method());
     const Store& store = job.store;
     if (staging_bytes_ == 0) train_data_.emplace(job, store.train(), 0, device);
     if (store.test_rows().empty()) return;

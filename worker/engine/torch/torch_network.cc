@@ -62,7 +62,7 @@ class TorchNetwork final : public Network {
         {x, y, tensors_, [&](const at::Tensor& value, double p, int node, int64_t first) {
            return Dropout(value, p, batch.DropoutKey(node), first);
          }});
-    const at::Tensor loss = BatchLosses(job_.experiment.model(), outputs, y, 1);
+    const at::Tensor loss = BatchLosses(job_.experiment.model(), user_loss_.get(), outputs, y, 1);
     const std::vector<at::Tensor> gradients = Gradients(loss, parameters_);
     for (size_t i = 0; i < gradients.size(); ++i) targets_[i].add_(gradients[i], scale);
     return loss.item<double>() * static_cast<double>(batch.rows().size());
@@ -131,6 +131,7 @@ class TorchNetwork final : public Network {
   const Job& job_;
   const StateLayout& layout_;
   const GraphRunner runner_;
+  const std::unique_ptr<RowFunction> user_loss_ = RowFunction::LossOf(job_);
   RowGatherer gatherer_;
   const int64_t test_pass_rows_ = job_.TestPassRows();
   // Views of the memory that the last call used.

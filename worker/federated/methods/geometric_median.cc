@@ -14,7 +14,7 @@ class GeometricMedian final : public RobustRule {
   using RobustRule::RobustRule;
 
  private:
-  absl::Status Combine() override {
+  absl::Status Combine(const Round& /*round*/) override {
     const pb::Aggregator::GeometricMedian& options =
         context().federated().aggregator().geometric_median();
     const size_t count = weights().size();

@@ -13,7 +13,7 @@ class Krum final : public RobustRule {
   using RobustRule::RobustRule;
 
  private:
-  absl::Status Combine() override {
+  absl::Status Combine(const Round& /*round*/) override {
     const pb::Aggregator& options = context().federated().aggregator();
     const int64_t attackers =
         options.has_krum() ? options.krum().attackers() : options.multi_krum().attackers();

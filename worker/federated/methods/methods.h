@@ -13,6 +13,7 @@ std::unique_ptr<Method> MakePrivateLayers(const MethodContext& context);
 std::unique_ptr<Method> MakeFedProx(const MethodContext& context);
 std::unique_ptr<Method> MakeDitto(const MethodContext& context);
 std::unique_ptr<Method> MakeScaffold(const MethodContext& context);
+std::unique_ptr<Method> MakeUserClient(const MethodContext& context);
 std::unique_ptr<Method> MakeAttack(const MethodContext& context);
 std::unique_ptr<Method> MakeZeroing(const MethodContext& context);
 std::unique_ptr<Method> MakeClipping(const MethodContext& context);
@@ -21,9 +22,13 @@ std::unique_ptr<Method> MakeQuantization(const MethodContext& context);
 std::unique_ptr<Method> MakeTopK(const MethodContext& context);
 std::unique_ptr<Method> MakeStalenessDiscount(const MethodContext& context);
 std::unique_ptr<Method> MakeFedNova(const MethodContext& context);
-// Each of these takes the updates in place of the sum.
+// Each of the next four takes the updates in place of the sum.
 std::unique_ptr<Method> MakeTrimmedMean(const MethodContext& context);
 std::unique_ptr<Method> MakeKrum(const MethodContext& context);
 std::unique_ptr<Method> MakeGeometricMedian(const MethodContext& context);
+std::unique_ptr<Method> MakeUserAggregate(const MethodContext& context);
+std::unique_ptr<Method> MakeUserServer(const MethodContext& context);
+// A driven run takes its weights from each command, and reports updates.
+std::unique_ptr<Method> MakeReplies(const MethodContext& context);
 
 }  // namespace fedflock

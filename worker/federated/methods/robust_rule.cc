@@ -4,22 +4,33 @@
 
 #include <bit>
 #include <numeric>
+#include "common/methods.h"
 
 namespace fedflock {
 namespace {
 
 // On a CPU, a block of a usual cohort stays in the second-level cache. A GPU wants few, large ones.
 constexpr int64_t kCpuBlockWidth = 2048;
-constexpr int64_t kGpuBlockWidth = 65'536;
+constexpr int64_t kGpuBlockValues = int64_t{1} << 23;
+// Fewer threads work where each would take a share of this for its copy and its products.
+constexpr int64_t kScratchBytes = int64_t{1} << 30;
 // Cosines are summed over blocks in fixed point, with this as 1.
 constexpr double kUnit = 0x1p50;
 
+int64_t GpuBlockWidth(const Job& job) {
+  return RoundUp(CeilDiv(kGpuBlockValues, UpdatesPerRound(job.experiment, job.store.clients())),
+                 kLineFloats);
+}
+
 }  // namespace
 
-RobustRule::RobustRule(const MethodContext& context)
+RobustRule::RobustRule(const MethodContext& context, bool whole_rows)
     : Method(context),
-      block_width_(std::min(context.layout().float_size(),
-                            context.device.torch().is_cpu() ? kCpuBlockWidth : kGpuBlockWidth)),
+      block_width_(whole_rows
+                       ? context.layout().float_size()
+                       : std::min(context.layout().float_size(), context.device.torch().is_cpu()
+                                                                     ? kCpuBlockWidth
+                                                                     : GpuBlockWidth(context.job))),
       blocks_(CeilDiv(context.layout().float_size(), block_width_)),
       own_(context.server.model().floats.new_empty({0})) {}
 
@@ -61,7 +72,7 @@ absl::Status RobustRule::Conclude(Round& round) {
   if (weights_.empty()) return absl::OkStatus();
   RETURN_IF_ERROR(ExchangeBlocks(clients_of_ranks));
   result_ = own_.new_zeros({blocks_ * block_width_});
-  RETURN_IF_ERROR(Combine());
+  RETURN_IF_ERROR(Combine(round));
 
   at::Tensor integers = own_integers_.new_full({1, own_integers_.size(1)}, INT64_MIN);
   for (int64_t i = 0; integers.numel() > 0 && i < std::ssize(round.visits); ++i) {
@@ -146,8 +157,11 @@ absl::Status RobustRule::ForEachBlock(absl::FunctionRef<void(const at::Tensor&, 
     use((pieces.size() == 1 ? pieces[0] : at::cat(pieces)).index_select(0, rows_),
         (first + block) * block_width_);
   };
+  const int64_t count = rows_.numel();
+  const int64_t threads =
+      std::max<int64_t>(kScratchBytes / (count * (8 * block_width_ + 12 * count)), 1);
   return context().pool.ForEach(FirstBlockOf(rank + 1) - first, work,
-                                context().space.on_host() ? INT32_MAX : 1);
+                                context().space.on_host() ? static_cast<int>(threads) : 1);
 }
 
 absl::StatusOr<std::vector<double>> RobustRule::InnerProducts() {

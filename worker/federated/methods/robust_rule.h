@@ -12,7 +12,8 @@ namespace fedflock {
 // a share of the matrix, and no result depends on the workers.
 class RobustRule : public Method {
  public:
-  explicit RobustRule(const MethodContext& context);
+  // With `whole_rows` there is one block, which one worker takes.
+  explicit RobustRule(const MethodContext& context, bool whole_rows = false);
 
   void Begin(Round& round) final;
   void Change(const Round& round, const Updates& updates) final;
@@ -20,7 +21,7 @@ class RobustRule : public Method {
 
  protected:
   // Calls `Reduce` or `Mix`, once. There is at least one update.
-  virtual absl::Status Combine() = 0;
+  virtual absl::Status Combine(const Round& round) = 0;
 
   // One for each accepted update.
   const std::vector<double>& weights() const { return weights_; }

@@ -11,7 +11,7 @@ class TrimmedMean final : public RobustRule {
   using RobustRule::RobustRule;
 
  private:
-  absl::Status Combine() override {
+  absl::Status Combine(const Round& /*round*/) override {
     const pb::Aggregator& options = context().federated().aggregator();
     const int64_t count = std::ssize(weights());
     const int64_t most = (count - 1) / 2;
