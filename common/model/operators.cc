@@ -99,7 +99,8 @@ bool IsAllowed(std::string_view op) {
   const std::string_view name = BaseName(op);
   if (op.starts_with("number::")) return kOnNumbers.contains(name);
   if (!op.starts_with("aten::") && !op.starts_with("no_grad::")) return false;
-  // Packed sequences and repeats by a tensor have sizes that depend on the data.
+  // Masks, packed sequences and repeats by a tensor give sizes that depend on the data.
+  if (op.ends_with(" by a mask")) return false;
   if (IsRecurrent(op)) return op.ends_with(".input");
   if (name == "repeat_interleave") return op.ends_with(".self_int");
   if (op.ends_with(".out") || op.ends_with("_out")) return false;

@@ -7,7 +7,6 @@ import copy
 import inspect
 import io
 import logging
-import re
 import sysconfig
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -26,8 +25,7 @@ LIBRARIES = (
 )
 BRANCH_ADVICE = (
     "a tensor's value decides what Python does here, which a graph cannot record. Use "
-    "`torch.where`, "
-    "and keep numbers as tensors"
+    "`torch.where`, and keep numbers as tensors"
 )
 
 
@@ -42,8 +40,7 @@ def _reason(error: Exception) -> str:
     if "specialized it to be a constant" in str(error):
         return (
             "it works for only one size of its arguments, as after `len`, `int` or a loop over "
-            "rows. "
-            "Use `.shape` and tensor operations; for the model's size, give `size=` to "
+            "rows. Use `.shape` and tensor operations; for the model's size, give `size=` to "
             "`export_method`"
         )
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
@@ -71,14 +68,26 @@ def pointing_at(function: Callable[..., Any]) -> Iterator[None]:
         logging.disable(level)
 
 
+class NotingLines(torch.overrides.TorchFunctionMode):
+    """Marks each node with the user's line, since the export notes only lines of a `forward`."""
+
+    def __torch_function__(
+        self,
+        function: Callable[..., Any],
+        types: object,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> object:
+        own = [f for f in traceback.extract_stack() if not f.filename.startswith(LIBRARIES)]
+        line = f'File "{own[-1].filename}", line {own[-1].lineno}' if own else ""
+        with torch.fx.traceback.annotate({"line": line}):
+            return function(*args, **(kwargs or {}))
+
+
 def keep_users_lines(program: torch.export.ExportedProgram) -> None:
     """The program names the last line of a node's trace if it refuses the node."""
     for node in program.graph.nodes:
-        frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace", ""))
-        own = [
-            f'File "{file}", line {line}' for file, line in frames if not file.startswith(LIBRARIES)
-        ]
-        node.meta["stack_trace"] = "".join(own[-1:])
+        node.meta["stack_trace"] = node.meta.pop("custom", {}).get("line", "")
 
 
 def saved(program: torch.export.ExportedProgram) -> bytes:

@@ -106,12 +106,15 @@ def _local(program: str, words: list[str]) -> Iterator[dict[str, str]]:
             start_new_session=True,
         )
         assert process.stdout is not None
+        line = b""
         try:
             if line := process.stdout.readline():
                 sys.stderr.write(said())
                 yield json.loads(line)
         except BaseException:
-            process.send_signal(signal.SIGINT)
+            # Once it serves, a signal would cut short the checkpoint that it saves on leaving.
+            if not line:
+                process.send_signal(signal.SIGINT)
             raise
         finally:
             try:

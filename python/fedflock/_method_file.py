@@ -96,7 +96,7 @@ class _Wrapper(torch.nn.Module):
         self.call = call
 
     def forward(self, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
-        with _IndexingByTensors():
+        with torch.fx.traceback.preserve_node_meta(), _export.NotingLines(), _IndexingByTensors():
             return self.call(inputs)
 
 
@@ -241,8 +241,7 @@ def _functions(method: Method) -> dict[str, Callable[..., Any]]:
         if close := difflib.get_close_matches(name, HOOKS.keys() - found.keys(), 1, cutoff=0.8):
             raise ExportError(
                 f"{_export.place_of(found[name])}: did you mean `{close[0]}` by `{name}`? If it "
-                "is a "
-                "helper, start its name with an underscore"
+                "is a helper, start its name with an underscore"
             )
     hooks = {n: f for n, f in found.items() if n in HOOKS or n.startswith("metric_")}
     if not hooks:
