@@ -26,6 +26,8 @@ class Problem {
         dy_(Images(spec.out, random)),
         weight_(spec.weight_size()),
         bias_(RoundUp(spec.out.channels, kLineFloats)) {
+    const int64_t one_in = 1 + 3 * random.Below(3);
+    for (float& value : dy_) value = random.Below(one_in) == 0 ? value : 0;
     for (int64_t out = 0; out < spec.out.channels; ++out) {
       bias_[out] = Draw(random);
       ForEachTap(out, [&](int64_t, int64_t, int64_t, int64_t at) { weight_[at] = Draw(random); });
@@ -34,6 +36,8 @@ class Problem {
 
   // The weights are updated in place, as in plain SGD, and gaps must stay zero.
   void Check(Layer& layer) const {
+    // Only a first layer has pixels that are not whole vectors.
+    const bool first = spec_.in.pitch % VectorLanes() != 0;
     constexpr float kScale = -0.5F;
     FloatBuffer scratch(layer.scratch_floats(), NAN);
     FloatBuffer weight = weight_;
@@ -49,7 +53,7 @@ class Problem {
                     .scale = kScale,
                     .scratch = scratch.data()};
     layer.Forward(pass, x_.data(), y.data());
-    layer.Backward(pass, x_.data(), y.data(), dy.data(), dx.data());
+    layer.Backward(pass, x_.data(), y.data(), dy.data(), first ? nullptr : dx.data());
 
     std::vector<double> true_y(y.size());
     std::vector<double> true_dx(dx.size());
@@ -78,7 +82,7 @@ class Problem {
       }
     }
     ExpectClose("y", y, true_y);
-    ExpectClose("dx", dx, true_dx);
+    if (!first) ExpectClose("dx", dx, true_dx);
     ExpectClose("weight", weight, true_weight);
     ExpectClose("bias", bias, true_bias);
   }
@@ -146,7 +150,7 @@ void CheckShapes(int count, int64_t max_rows,
             (spec.in.image.*axis + 2 * spec.padding.*axis - reach) / spec.stride.*axis + 1;
       }
       for (Geometry* side : {&spec.in, &spec.out})
-        side->pitch = RoundUp(side->channels, VectorLanes());
+        if (side->pitch == 0) side->pitch = RoundUp(side->channels, VectorLanes());
       const std::unique_ptr<Layer> layer = make(spec);
       Problem(spec, spec.max_rows, random).Check(*layer);
       Problem(spec, 1 + random.Below(spec.max_rows), random).Check(*layer);
@@ -175,6 +179,22 @@ TEST(Product, DirectMatchesTheDefinition) {
         AnyWindow(random, spec);
       },
       MakeDirectProduct);
+}
+
+TEST(Product, SparseBackwardMatchesTheDefinition) {
+  CheckShapes(
+      25, 3,
+      [](RandomStream& random, ProductSpec& spec) {
+        spec.in = {Between(random, 1, 20), 1 + random.Below(40)};
+        if (random.Below(3) == 0) spec.in.pitch = spec.in.channels = 1 + random.Below(3);
+        spec.out.channels = 1 + random.Below(70);
+        AnyWindow(random, spec);
+        spec.kernel = Between(random, 1, 6);
+        spec.dilation = {};
+      },
+      [](const ProductSpec& spec) {
+        return WithSparseBackward(spec, MakeDirectProduct(spec), /*cost=*/INFINITY);
+      });
 }
 
 TEST(Product, DenseMatchesTheDefinition) {

@@ -5,6 +5,7 @@
 
 #include "worker/engine/native/gemm.h"
 #include "worker/engine/native/product.h"
+#include "worker/engine/native/sparse_gemm.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "worker/engine/native/dense_product.cc"
@@ -25,6 +26,9 @@ constexpr int64_t kInputBlock = 1024;
 constexpr int64_t kRowBlock = 60;
 // Weights that the backward pass reads and then updates while they are in the cache.
 constexpr int64_t kWeightBlock = 32'768;
+// The weights' gradient passes over dy's zeros, given this many inputs and no denser a dy.
+constexpr int64_t kSparseInputs = 256;
+constexpr double kMaxDensity = 0.5;
 
 constexpr hn::CappedTag<float, kOutputs> kQuad;
 using Quad = hn::Vec<decltype(kQuad)>;
@@ -103,7 +107,12 @@ class DenseProduct final : public Layer {
       : spec_(spec),
         inputs_(spec.in.size()),
         outputs_(Multiples(spec.out.channels, 1)),
-        rows_(Multiples(spec.max_rows, spec.out.pitch)) {}
+        rows_(Multiples(spec.max_rows, spec.out.pitch)) {
+    if (inputs_ < kSparseInputs || std::max(spec.max_rows, spec.out.channels) * inputs_ > INT32_MAX)
+      return;
+    x_rows_ = RowStarts(spec.max_rows, inputs_);
+    weight_rows_ = RowStarts(spec.out.channels, spec.weight_stride());
+  }
 
   void Forward(const Pass& pass, const float* x, float* y) override {
     const EvenParts slices(inputs_ / kLanes, kInputBlock / kLanes);
@@ -116,41 +125,29 @@ class DenseProduct final : public Layer {
     }
   }
 
+  int64_t scratch_floats() const override { return spec_.out.channels * std::ssize(x_rows_); }
+
   void Backward(const Pass& pass, const float* x, const float* /*y*/, float* dy,
                 float* dx) override {
     AddBiasGradient(spec_, pass, dy);
     const int64_t outputs = spec_.out.channels;
-    const int64_t stride = spec_.weight_stride();
-    const int64_t block =
-        dx == nullptr ? inputs_ : RoundUp(CeilDiv(kWeightBlock, outputs), 4 * kLineFloats);
+    const bool sparse =
+        !x_rows_.empty() &&
+        Density(dy, pass.rows * spec_.out.pitch) * spec_.out.pitch < kMaxDensity * outputs;
+    if (sparse)
+      Transpose(dy, pass.rows, outputs, spec_.out.pitch, pass.scratch, std::ssize(x_rows_));
+    const int64_t block = dx == nullptr
+                              ? inputs_
+                              : std::max(sparse ? kSparseInputs : 0,
+                                         RoundUp(CeilDiv(kWeightBlock, outputs), 4 * kLineFloats));
     for (int64_t first = 0; first < inputs_; first += block) {
       const int64_t count = std::min(block, inputs_ - first);
-      if (dx != nullptr) {
-        Multiply({.rows = pass.rows,
-                  .columns = count,
-                  .depth = outputs,
-                  .a = dy,
-                  .row_offsets = rows_.data(),
-                  .depth_offsets = outputs_.data(),
-                  .b = pass.weight + first,
-                  .b_stride = stride,
-                  .c = dx + first,
-                  .c_stride = inputs_});
+      if (dx != nullptr) SpreadToInputs(pass, dy, dx, first, count);
+      if (sparse) {
+        AddSparseGradient(pass, x, first, count);
+      } else {
+        AddGradient(pass, x, dy, first, count);
       }
-      float* target = pass.weight_target + first;
-      Multiply({.rows = outputs,
-                .columns = count,
-                .depth = pass.rows,
-                .a = dy,
-                .row_offsets = outputs_.data(),
-                .depth_offsets = rows_.data(),
-                .b = x + first,
-                .b_stride = inputs_,
-                .c = target,
-                .c_stride = stride,
-                .scale = pass.scale,
-                .start = target,
-                .start_stride = stride});
     }
   }
 
@@ -182,11 +179,60 @@ class DenseProduct final : public Layer {
     }
   }
 
+  // These three take `count` inputs, from `first` on.
+  void SpreadToInputs(const Pass& pass, const float* dy, float* dx, int64_t first,
+                      int64_t count) const {
+    Multiply({.rows = pass.rows,
+              .columns = count,
+              .depth = spec_.out.channels,
+              .a = dy,
+              .row_offsets = rows_.data(),
+              .depth_offsets = outputs_.data(),
+              .b = pass.weight + first,
+              .b_stride = spec_.weight_stride(),
+              .c = dx + first,
+              .c_stride = inputs_});
+  }
+
+  void AddGradient(const Pass& pass, const float* x, const float* dy, int64_t first,
+                   int64_t count) const {
+    Multiply({.rows = spec_.out.channels,
+              .columns = count,
+              .depth = pass.rows,
+              .a = dy,
+              .row_offsets = outputs_.data(),
+              .depth_offsets = rows_.data(),
+              .b = x + first,
+              .b_stride = inputs_,
+              .c = pass.weight_target + first,
+              .c_stride = spec_.weight_stride(),
+              .scale = pass.scale,
+              .start = pass.weight_target + first,
+              .start_stride = spec_.weight_stride()});
+  }
+
+  // The scratch memory holds the transpose of dy.
+  void AddSparseGradient(const Pass& pass, const float* x, int64_t first, int64_t count) const {
+    AddSparseProduct({.rows = spec_.out.channels,
+                      .depth = pass.rows,
+                      .run_floats = count,
+                      .a = pass.scratch,
+                      .a_stride = std::ssize(x_rows_),
+                      .b = x + first,
+                      .b_rows = x_rows_.data(),
+                      .c = pass.weight_target + first,
+                      .c_rows = weight_rows_.data(),
+                      .scale = pass.scale});
+  }
+
   const ProductSpec spec_;
   const int64_t inputs_;
   // Offsets in dy.
   const std::vector<int64_t> outputs_;
   const std::vector<int64_t> rows_;
+  // Both are empty where zeros in dy are not worth passing over.
+  std::vector<int32_t> x_rows_;
+  std::vector<int32_t> weight_rows_;
 };
 
 std::unique_ptr<Layer> NewDenseProduct(const ProductSpec& spec) {

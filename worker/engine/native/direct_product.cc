@@ -22,10 +22,7 @@ class DirectProduct final : public Layer {
  public:
   explicit DirectProduct(const ProductSpec& spec)
       : spec_(spec),
-        framed_{{spec.in.image.height + 2 * spec.padding.height,
-                 spec.in.image.width + 2 * spec.padding.width},
-                spec.in.channels,
-                spec.in.pitch},
+        framed_(spec.Framed()),
         tap_stride_(RoundUp(spec.taps(), kLanes) + kLanes),
         patch_block_(std::min(spec.max_rows * spec.out.pixels(),
                               std::max<int64_t>(30, kPatchBlockFloats / tap_stride_))),
@@ -59,7 +56,7 @@ class DirectProduct final : public Layer {
 
   void Forward(const Pass& pass, const float* x, float* y) override {
     if (HasFrame()) {
-      ForEachLine(pass.rows, [&](int64_t plain, int64_t framed, int64_t size) {
+      spec_.ForEachLine(pass.rows, [&](int64_t plain, int64_t framed, int64_t size) {
         std::copy_n(x + plain, size, &framed_x_[framed]);
       });
       x = framed_x_.data();
@@ -101,19 +98,6 @@ class DirectProduct final : public Layer {
  private:
   bool HasFrame() const { return framed_.image != spec_.in.image; }
 
-  // Visits each line of pixels with its offset in the input and in the input framed by zeros.
-  template <typename Visit>
-  void ForEachLine(int64_t rows, Visit visit) const {
-    const int64_t line = spec_.in.image.width * spec_.in.pitch;
-    for (int64_t row = 0; row < rows; ++row) {
-      for (int64_t y = 0; y < spec_.in.image.height; ++y) {
-        const int64_t pixel =
-            (y + spec_.padding.height) * framed_.image.width + spec_.padding.width;
-        visit(row * spec_.in.size() + y * line, row * framed_.size() + pixel * framed_.pitch, line);
-      }
-    }
-  }
-
   // Computes each patch's gradient, and adds it to the pixels that the patch covers.
   void SpreadToInput(const Pass& pass, const float* dy, float* dx) const {
     float* transpose = pass.scratch;
@@ -138,7 +122,7 @@ class DirectProduct final : public Layer {
       AddPatches(gradients, &patch_offsets_[first], count, sums);
     }
     if (!HasFrame()) return;
-    ForEachLine(pass.rows, [&](int64_t plain, int64_t framed, int64_t size) {
+    spec_.ForEachLine(pass.rows, [&](int64_t plain, int64_t framed, int64_t size) {
       std::copy_n(sums + framed, size, dx + plain);
     });
   }

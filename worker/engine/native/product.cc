@@ -56,6 +56,12 @@ bool SuitsDnnl(const ProductSpec& spec) {
          spec.out.channels % kLineFloats == 0 && spec.max_rows * spec.out.pixels() >= 128;
 }
 
+bool SuitsSparseBackward(const ProductSpec& spec) {
+  // The weights are transposed at each step, and should stay in the second-level cache.
+  return !spec.linear && spec.dilation == Extent{} && spec.max_rows * spec.out.pixels() >= 128 &&
+         spec.weight_size() <= (1 << 18) && spec.Framed().size() <= INT32_MAX;
+}
+
 // The way with the fewest multiplications for each pair of channels.
 std::unique_ptr<Layer> MakeBlockedProduct(const ProductSpec& spec) {
   // Transforming the weight takes about as long as multiplying this many tiles by it.
@@ -81,8 +87,13 @@ std::unique_ptr<Layer> MakeBlockedProduct(const ProductSpec& spec) {
 std::unique_ptr<Layer> MakeFloatProduct(const ProductSpec& spec) {
   if (spec.blocked) return MakeBlockedProduct(spec);
   if (spec.dense()) return MakeDenseProduct(spec);
-  if (SuitsWinograd(spec)) return MakeWinogradConvolution(spec);
-  return SuitsDnnl(spec) ? MakeDnnlConvolution(spec, /*bf16=*/false) : MakeDirectProduct(spec);
+  constexpr double kWinogradCost = 0.4;
+  const bool winograd = SuitsWinograd(spec);
+  std::unique_ptr<Layer> product = winograd          ? MakeWinogradConvolution(spec)
+                                   : SuitsDnnl(spec) ? MakeDnnlConvolution(spec, /*bf16=*/false)
+                                                     : MakeDirectProduct(spec);
+  if (!SuitsSparseBackward(spec)) return product;
+  return WithSparseBackward(spec, std::move(product), winograd ? kWinogradCost : 1);
 }
 
 }  // namespace

@@ -48,6 +48,26 @@ struct ProductSpec {
         {dense() ? weight_stride() : 1, tap, kernel.width * in.channels * tap, in.channels * tap}};
   }
 
+  // The input with its padding around it.
+  Geometry Framed() const {
+    return {{in.image.height + 2 * padding.height, in.image.width + 2 * padding.width},
+            in.channels,
+            in.pitch};
+  }
+  // Visits each line of pixels of `rows` examples, with its offsets in the input and in the framed
+  // input, and its size.
+  template <typename Visit>
+  void ForEachLine(int64_t rows, Visit visit) const {
+    const Geometry framed = Framed();
+    const int64_t line = in.image.width * in.pitch;
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t y = 0; y < in.image.height; ++y) {
+        const int64_t pixel = (y + padding.height) * framed.image.width + padding.width;
+        visit(row * in.size() + y * line, row * framed.size() + pixel * framed.pitch, line);
+      }
+    }
+  }
+
   // The input pixel under a place in the kernel, for an output pixel; -1 for padding.
   int64_t PixelUnder(int64_t place, int64_t pixel) const;
   // What Winograd's methods need.
@@ -87,6 +107,12 @@ int64_t WinogradPoints(int64_t tile);
 
 // oneDNN's kernels, AMX included: for channels that are multiples of 16.
 std::unique_ptr<Layer> MakeDnnlConvolution(const ProductSpec& spec, bool bf16);
+
+// Takes over the backward pass of `product` whenever dy has so many zeros that passing over them is
+// faster, as after max-pooling. For a convolution that is neither dilated nor blocked. `cost` is
+// the product's time as a share of direct multiplication's.
+std::unique_ptr<Layer> WithSparseBackward(const ProductSpec& spec, std::unique_ptr<Layer> product,
+                                          double cost);
 
 // Adds the pass's scale times the bias's gradient to its target, if it has one.
 void AddBiasGradient(const ProductSpec& spec, const Pass& pass, const float* dy);
