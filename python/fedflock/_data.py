@@ -40,6 +40,10 @@ def _is_dataset(data: Data) -> bool:
     )
 
 
+def _is_torch_dataset(data: Data) -> bool:
+    return any(base.__name__ == "Dataset" for base in type(data).__mro__)
+
+
 def _has_parts(data: Data) -> bool:
     """Whether it is a list with an entry for each client, and not for each example."""
     if not isinstance(data, list) or not data:
@@ -51,10 +55,10 @@ def _has_parts(data: Data) -> bool:
     columns = [np.shape(values) for values in _named(first).values()]
     if not all(columns) or len({shape[0] for shape in columns}) > 1:
         return False
-    if len(set(columns)) == 1:
+    if len(set(columns)) == 1 and len(columns[0]) == 1:
         raise BadInput(
-            "the list's entries could be examples or clients. Give a dataset for each client, or "
-            "one for all"
+            "the list's entries could be examples or clients. Give a `TensorDataset` for each "
+            "client, or one for all"
         )
     return True
 
@@ -150,6 +154,11 @@ def _write_one(data: Data, stem: Path) -> Path:
         return stem.with_suffix(".parquet")
     if isinstance(data, Mapping) and any(map(_is_table, data.values())):
         raise BadInput(f"expected one split, found several: {', '.join(data)}")
+    parts = data.values() if isinstance(data, Mapping) else data if isinstance(data, tuple) else ()
+    if any(isinstance(part, Mapping) or _is_torch_dataset(part) for part in parts):
+        raise BadInput("expected arrays, found datasets. For one client each, give them as a list")
+    if isinstance(data, list) and any(hasattr(entry, "shape") for entry in data[:1]):
+        raise BadInput("expected examples or clients in a list, found arrays. Give a tuple: (x, y)")
     if type(data).__name__ == "TensorDataset":
         data = data.tensors
     if isinstance(data, Mapping | tuple):
@@ -168,13 +177,19 @@ def _write_one(data: Data, stem: Path) -> Path:
 
 
 def write(data: Data, folder: Path, name: str) -> list[Path]:
-    """A file for the data, or one for each client, whose names sort as the clients do."""
+    """A file for the data, or a folder with one for each client, in the order of their names."""
     try:
         if not _has_parts(data):
             return [_write_one(data, folder / name)]
+        if all(map(_is_path, data)):
+            return [*map(Path, data)]
+        if any(map(_is_path, data)):
+            raise BadInput("expected only paths or only data in a list, found both")
         (folder / name).mkdir()
         digits = len(str(len(data) - 1))
-        return [_write_one(part, folder / name / f"{i:0{digits}}") for i, part in enumerate(data)]
+        for number, part in enumerate(data):
+            _write_one(part, folder / name / f"{number:0{digits}}")
+        return [folder / name]
     except BadInput as error:
         raise BadInput(f"{name}: {error}") from None
 

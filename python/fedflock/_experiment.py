@@ -45,8 +45,12 @@ class Arguments:
             self._file.touch()
             for key, value in experiment.items():
                 self._set(key, value)
-        else:
+        elif isinstance(experiment, str | os.PathLike):
             self._file = Path(experiment).absolute()
+        else:
+            raise BadInput(
+                f"experiment: expected a path or a dict, found a {type(experiment).__name__}"
+            )
 
     @property
     def words(self) -> list[str]:
@@ -96,14 +100,19 @@ class Arguments:
                 n: t.float() if t.is_floating_point() else t.long() for n, t in features.items()
             }
         else:
-            first = next((m for m in module.modules() if list(m.parameters(recurse=False))), None)
-            tokens = self._facts["vocabulary"] is not None or isinstance(first, torch.nn.Embedding)
-            shape = self._facts["input_shape"]
-            inputs = {names[0]: torch.zeros(2, *shape, dtype=torch.long if tokens else None)}
+            inputs = {names[0]: torch.zeros(2, *self._facts["input_shape"])}
         if self._facts["loss"] == "own":
             labels = next((name for name in names if name in LABEL_NAMES), names[-1])
             inputs[labels] = self._targets()
             self._set("model.labels_input", labels)
+        if len(features) <= 1 and (self._facts["vocabulary"] or _export.embeds(module, inputs)):
+            inputs[names[0]] = inputs[names[0]].long()
+        if missing := [name for name in _export.required_names(module) if name not in inputs]:
+            raise BadInput(
+                f"model: expected data for each argument of `forward`, found none for "
+                f"`{missing[0]}`. Several inputs take the data's columns of their own names, and "
+                "the labels are an input only under `model.loss: own`"
+            )
         return inputs
 
     def add_model(self, module: torch.nn.Module, train: _data.Data) -> None:
@@ -113,7 +122,8 @@ class Arguments:
 
         if not isinstance(module, torch.nn.Module):
             raise BadInput(f"model: expected a torch.nn.Module, found {module!r}")
-        module = _export.on_cpu(module)
+        # `torch.compile` wraps a module, and changes nothing that it computes.
+        module = _export.on_cpu(getattr(module, "_orig_mod", module))
         paths, self._output = _export.write_module(
             module, self._inputs_of(module, train), self._folder
         )

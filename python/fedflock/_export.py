@@ -7,6 +7,7 @@ import copy
 import inspect
 import io
 import logging
+import re
 import sysconfig
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -25,7 +26,7 @@ LIBRARIES = (
 )
 BRANCH_ADVICE = (
     "a tensor's value decides what Python does here, which a graph cannot record. Use "
-    "`torch.where`, and keep numbers as tensors"
+    "`torch.where`, keep numbers as tensors, and for a quantile, use `sort`"
 )
 
 
@@ -40,14 +41,16 @@ def _reason(error: Exception) -> str:
     if "specialized it to be a constant" in str(error):
         return (
             "it works for only one size of its arguments, as after `len`, `int` or a loop over "
-            "rows. Use `.shape` and tensor operations; for the model's size, give `size=` to "
-            "`export_method`"
+            "rows. Use `.shape[0]` and tensor operations. If a method needs the model's size, "
+            "give `size=` to `export_method`"
         )
+    if re.search(r"'(ServerState|ClientState|Message)'", str(error)):
+        return "it reads declared state through `self`. Take it as an argument of the same name"
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
 
 
 @contextlib.contextmanager
-def pointing_at(function: Callable[..., Any]) -> Iterator[None]:
+def pointing_at(function: Callable[..., Any], context: str = "") -> Iterator[None]:
     """Turns a failure into one that names the user's last line in it, or else the function's."""
     # On a failure, torch.export prints and logs the graph so far.
     level = logging.root.manager.disable
@@ -63,7 +66,9 @@ def pointing_at(function: Callable[..., Any]) -> Iterator[None]:
         place = f"{own[-1].filename}:{own[-1].lineno}" if own else place_of(function)
         line = f"\n    {own[-1].line}" if own and own[-1].line else ""
         name = getattr(function, "__qualname__", "the function")
-        raise ExportError(f"{place}: cannot export `{name}`: {_reason(error)}{line}") from error
+        raise ExportError(
+            f"{place}: cannot export `{name}`: {_reason(error)}{line}{context}"
+        ) from error
     finally:
         logging.disable(level)
 
@@ -128,6 +133,29 @@ def input_names(module: torch.nn.Module) -> list[str]:
     return [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
 
+def required_names(module: torch.nn.Module) -> list[str]:
+    parameters = inspect.signature(module.forward).parameters
+    return [n for n in input_names(module) if parameters[n].default is inspect.Parameter.empty]
+
+
+def _arguments(inputs: Mapping[str, torch.Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    return (tuple(inputs.values()), {}) if len(inputs) == 1 else ((), dict(inputs))
+
+
+def embeds(module: torch.nn.Module, inputs: Mapping[str, torch.Tensor]) -> bool:
+    """Whether the module fails on these floats because it looks them up in an embedding."""
+    if not any(isinstance(part, torch.nn.Embedding) for part in module.modules()):
+        return False
+    unnamed, named = _arguments(inputs)
+    try:
+        with in_mode(module, training=False), torch.no_grad():
+            module(*unnamed, **named)
+    except Exception as error:
+        # The export reports any other failure.
+        return "'indices'" in str(error)
+    return False
+
+
 def write_module(
     module: torch.nn.Module, inputs: Mapping[str, torch.Tensor], folder: Path
 ) -> tuple[tuple[Path, Path], tuple[int, ...]]:
@@ -138,10 +166,12 @@ def write_module(
     shapes: Any = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
     for tensor in inputs.values():
         shapes[tensor] = {0: torch.export.Dim.DYNAMIC}
-    unnamed, named = (tuple(inputs.values()), {}) if len(inputs) == 1 else ((), dict(inputs))
+    unnamed, named = _arguments(inputs)
+    given = ", ".join(f"{name} of {list(tensor.shape[1:])}" for name, tensor in inputs.items())
+    context = f"\nAn example of the data gives it {given}"
     paths = folder / "model.pt2", folder / "model-eval.pt2"
     for path, training in zip(paths, (True, False), strict=True):
-        with in_mode(module, training), pointing_at(module.forward), torch.enable_grad():
+        with in_mode(module, training), pointing_at(module.forward, context), torch.enable_grad():
             program = torch.export.export(module, unnamed, named, dynamic_shapes=shapes)
             torch.export.save(program, path)
     return paths, next(iter(output_shapes(program)), ())

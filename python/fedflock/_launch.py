@@ -44,6 +44,8 @@ class Request:
 
     def flags(self) -> list[str]:
         options = dict(self.options)
+        for key in options.keys() & {"rounds", "seed"}:
+            raise BadInput(f"`{key}` is a key of the experiment: give it there")
         if self.credentials is None and self.coordinator is not None:
             raise BadInput("expected `credentials` with `coordinator`, found none")
         if self.credentials is not None:
@@ -156,6 +158,10 @@ def launch(request: Request, out: Path) -> Iterator[Launched]:
             except (KeyboardInterrupt, GeneratorExit):
                 connection.cancel(run)
                 raise
+    except BadInput as error:
+        # These files stand in for Python's objects, so their folder means nothing to the user.
+        error.args = (str(error).replace(f"{inputs}/experiment: ", "").replace(f"{inputs}/", ""),)
+        raise
     finally:
         if launched is None or not launched.keeps_inputs:
             shutil.rmtree(inputs)

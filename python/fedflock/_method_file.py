@@ -69,9 +69,8 @@ RESERVED = {
 
 def _hint(name: str, valid: Iterable[str]) -> str:
     close = difflib.get_close_matches(name, [*valid], 1)
-    return (
-        f"did you mean `{close[0]}`? " if close else ""
-    ) + f"Expected one of: {', '.join(valid)}"
+    listed = f"expected one of: {', '.join(valid)}"
+    return f"did you mean `{close[0]}`? It {listed}" if close else listed
 
 
 class _IndexingByTensors(torch.overrides.TorchFunctionMode):
@@ -156,7 +155,16 @@ class _Function:
         return torch.empty(shape), dimensions
 
     def _call(self, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
+        attributes = vars(getattr(self.function, "__self__", self))
+        before = dict(attributes)
         result = self.function(**dict(zip(self.inputs, inputs, strict=True)))
+        for name in (n for n, value in attributes.items() if value is not before.get(n)):
+            attributes.clear()
+            attributes.update(before)
+            raise self._error(
+                f"sets `self.{name}`, which a graph cannot keep. Declare it as a `ServerState` or "
+                "a `ClientState`, take it as an argument, and return its new value"
+            )
         results = result if isinstance(result, Mapping) else {self.hook.results[0]: result}
         writable = [*self.hook.results, *self._declared(self.hook.writes)]
         for name, value in results.items():

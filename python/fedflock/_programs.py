@@ -12,8 +12,7 @@ from fedflock._version import __version__
 
 HOW_TO_INSTALL = (
     "In a clone of fedflock, run `make install` and put ~/.local/bin on the PATH, or run `make` "
-    "and "
-    "set FEDFLOCK_BIN to build/bin/fedflock"
+    "and set FEDFLOCK_BIN to build/bin/fedflock"
 )
 VERSION_SECONDS = 60
 

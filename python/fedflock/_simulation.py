@@ -83,6 +83,8 @@ class Simulation:
     ) -> None:
         if tensors not in ("torch", "numpy"):
             raise BadInput(f"tensors: expected torch or numpy, found {tensors!r}")
+        if "out" in options:
+            raise BadInput("out: a simulation keeps no files. Save its weights from your loop")
         self._as_torch = tensors == "torch"
         self._rounds = 0
         self._requests: queue.SimpleQueue[Proto] = queue.SimpleQueue()

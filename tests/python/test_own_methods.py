@@ -287,6 +287,21 @@ class Reduced(fedflock.Method):
         return functional.cross_entropy(output, target)
 
 
+class Remembering(fedflock.Method):
+    last = None
+
+    def server_step(self, update):  # here: sets `self.last`
+        self.last = update
+        return update
+
+
+class ThroughSelf(fedflock.Method):
+    velocity = fedflock.ServerState()
+
+    def server_step(self, update):
+        return update + self.velocity  # here: as an argument
+
+
 class Trespassing(fedflock.Method):
     total = fedflock.ServerState()
 
@@ -307,6 +322,8 @@ class Trespassing(fedflock.Method):
         MisspeltFunction,
         WrongShape,
         Reduced,
+        Remembering,
+        ThroughSelf,
         Trespassing,
     ],
 )

@@ -56,6 +56,27 @@ def test_a_module_is_trained_and_left_as_it_was(served):
     assert module[1].num_batches_tracked == 3
 
 
+def test_thousands_of_clients_come_as_a_list_in_its_order():
+    clients = [(DATA["x"][: 2 + i % 7], DATA["y"][: 2 + i % 7]) for i in range(3000)]
+    with fedflock.Simulation(KEYS, train=clients) as simulation:
+        assert simulation.client_sizes == [len(y) for _, y in clients]
+
+
+class HeadFirst(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.head, self.table = nn.Linear(4, 3), nn.Embedding(9, 4)
+
+    def forward(self, tokens):
+        return self.head(self.table(tokens).mean(1))
+
+
+def test_an_embedding_gets_token_ids(served):
+    tokens = DATA | {"x": DATA["y"][:, None].repeat(2, 1).astype(int)}
+    result = fedflock.run(KEYS, model=torch.compile(HeadFirst()), train=tokens, **served)
+    assert result.metrics.train_loss.iloc[-1] < result.metrics.train_loss.iloc[0]
+
+
 class Stream(IterableDataset):
     def __iter__(self):
         return ({name: values[i] for name, values in DATA.items()} for i in range(60))
@@ -151,7 +172,13 @@ def test_errors_are_those_of_the_command_line(tmp_path, served):
         ({"train": []}, "empty"),
         ({"train": {"x": [object()], "y": [0]}}, "`x`: expected numbers or text"),
         ({"train": DATA, "model": "lenet"}, "torch.nn.Module"),
-        ({"train": DATA, "model": nn.Linear(5, 3)}, "cannot export"),
+        ({"train": DATA, "model": nn.Linear(5, 3)}, r"(?s)cannot export.*input of \[6\]"),
+        ({"train": DATA, "model": nn.Bilinear(6, 6, 3)}, "none for `input2`"),
+        ({"train": [DATA["x"], DATA["y"]]}, "Give a tuple"),
+        ({"train": {"ann": DATA, "bo": DATA}}, "as a list"),
+        ({"train": DATA | {"y": [0]}}, "^train.npz"),
+        ({"train": pd.DataFrame({"y": [0, 1], "flag": [1, 0]})}, "label is ambiguous"),
+        ({"train": DATA, "rounds": 2}, "key of the experiment"),
         ({"train": DATA, "resume": True}, "`out`"),
         ({"train": DATA, "wokers": 2}, "wokers"),
         ({"train": DATA, "credentials": "nowhere"}, "nowhere"),

@@ -73,8 +73,13 @@ class ColumnFinder {
 // The last of the columns that no key names.
 absl::StatusOr<int64_t> DefaultLabel(const Names& names, const Places& unnamed) {
   if (unnamed.empty()) return BadInput("found no column left for the label. Name it in data.label");
-  const auto likely = absl::c_find_if(unnamed, [&](int64_t at) { return IsLabelName(names[at]); });
-  if (likely == unnamed.end() || IsLabelName(names[unnamed.back()])) return unnamed.back();
+  // Beside a `z`, a `y` is a coordinate.
+  const bool has_z = absl::c_linear_search(names, "z");
+  const auto is_likely = [&](int64_t at) {
+    return IsLabelName(names[at]) || (names[at] == "y" && !has_z);
+  };
+  const auto likely = absl::c_find_if(unnamed, is_likely);
+  if (likely == unnamed.end() || is_likely(unnamed.back())) return unnamed.back();
   return BadInput("the label is ambiguous: it may be `", names[*likely], "` or the last column, `",
                   names[unnamed.back()], "`. Name it in data.label");
 }
