@@ -38,6 +38,11 @@ def children_of(parent: int) -> list[int]:
     return sorted(pid for pid in pids if status_of(pid).get("PPid") == str(parent))
 
 
+def family(pid: int) -> list[int]:
+    """The process and all its descendants."""
+    return [pid, *(other for child in children_of(pid) for other in family(child))]
+
+
 def watch(run: Run) -> Memory:
     """Samples until the run ends."""
     memory = Memory()

@@ -1,19 +1,18 @@
 """Times each federated method against FedAvg on the `lenet` workload, for the same examples."""
 
 import shutil
-from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from bench import data, memory, product, stretches
+from bench import data, memory, product
+from bench.race import endless, race
 from bench.scale import Figure
 from bench.workloads import MAIN
 
 WORKLOAD = MAIN["lenet"]
 # By the first timed round, most clients have their state, and others get it within the timing.
-ROUNDS = range(20, 61, 8)
-PASSES = 3
+WARM_UP_ROUNDS = 20
 MAX_COST, MAX_ROBUST_COST = 1.3, 1.5
 MANY, MAX_MEGABYTES = 100_000, 4000
 
@@ -42,6 +41,8 @@ def _robust(rule: str) -> Method:
 
 
 METHODS = {
+    # This shows the measurement's own error.
+    "FedAvg again": Method(),
     "FedProx": Method({"algorithm": "fedprox"}),
     "SCAFFOLD": Method({"algorithm": "scaffold"}),
     "FedNova": Method({"algorithm": "fednova"}),
@@ -72,26 +73,16 @@ METHODS = {
 
 def measure(scratch: Path) -> list[Figure]:
     fedavg: Keys = product.experiment_for(WORKLOAD, data.write_workload(WORKLOAD, scratch), "fp32")
-    pooled = fedavg | {"federated": {"algorithm": "pooled"}}
-    methods = {"FedAvg": Method()} | METHODS
-    timed: dict[str, list[float]] = defaultdict(list)
-    for _ in range(PASSES):
-        for name, method in methods.items():
-            keys = fedavg | method.sections | {"federated": fedavg["federated"] | method.federated}
-            timed[name] += [w / method.passes for w in stretches.windows(keys, ROUNDS, scratch)]
-        # One model trains on one thread.
-        timed["one thread"] += stretches.windows(fedavg, range(2, 33, 6), scratch, "--threads", "1")
-        timed["pooled"] += stretches.windows(pooled, range(1, 4), scratch, "--threads", "1")
-    seconds = {name: stretches.undisturbed(values) for name, values in timed.items()}
-    return [
-        *(
-            Figure(f"{name}: time over FedAvg's", seconds[name] / seconds["FedAvg"], method.at_most)
-            for name, method in METHODS.items()
-        ),
-        Figure(
-            "pooled: the same, on one thread", seconds["pooled"] / seconds["one thread"], MAX_COST
-        ),
-    ]
+    figures = []
+    for name, method in METHODS.items():
+        keys = fedavg | method.sections | {"federated": fedavg["federated"] | method.federated}
+        own, plain = race([endless(keys, scratch), endless(fedavg, scratch)], WARM_UP_ROUNDS)
+        cost = own / method.passes / plain
+        figures.append(Figure(f"{name}: time over FedAvg's", cost, method.at_most))
+    # One model trains on one thread.
+    sides = fedavg | {"federated": {"algorithm": "pooled"}}, fedavg
+    own, plain = race([endless(keys, scratch, "--threads", "1") for keys in sides])
+    return [*figures, Figure("pooled: the same, on one thread", own / plain, MAX_COST)]
 
 
 def measure_state(scratch: Path) -> list[Figure]:

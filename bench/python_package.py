@@ -1,15 +1,18 @@
 """What Python costs: its methods over the built-in ones, its loop, and `fedflock.run`."""
 
+import contextlib
 import json
 import os
 import statistics
 import sys
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from bench import data, methods, process, product, stretches
+from bench import data, methods, process, product
+from bench.race import endless, race
 from bench.scale import Figure
 from bench.workloads import MAIN
 
@@ -27,12 +30,11 @@ TWINS: dict[str, tuple[str, str, methods.Keys, methods.Keys]] = {
 
 LOOP = """
 with fedflock.Simulation(experiment, device="cpu") as simulation:
-    seconds = []
-    for _ in range(20):
-        start = time.perf_counter()
-        own_loop.fedavg(simulation, 8)
-        seconds.append((time.perf_counter() - start) / 8)
-print(seconds)
+    row = json.dumps({"examples": 2 * sum(simulation.client_sizes[c] for c in simulation.sample())})
+    while True:
+        own_loop.fedavg(simulation, 2)
+        with open(scratch / "loop/metrics.jsonl", "a") as rows:
+            print(row, file=rows)
 """
 RUN = """
 start = time.perf_counter()
@@ -44,16 +46,13 @@ HAND_OVER = """
 def anonymous(pid):
     return memory.bytes_of(memory.status_of(pid).get("RssAnon", "0"))
 
-def family(pid):
-    return [pid, *(other for child in memory.children_of(pid) for other in family(child))]
-
 x = torch.rand(250_000, 1000)
 arrays = {"x": x, "y": x[:, :3].argmax(1), "client": torch.arange(len(x)) // 100}
 before = peak = anonymous(os.getpid())
 with concurrent.futures.ThreadPoolExecutor() as pool:
     running = pool.submit(fedflock.run, experiment, train=arrays, device="cpu", progress=False)
     while not running.done():
-        peak = max(peak, sum(map(anonymous, family(os.getpid()))))
+        peak = max(peak, sum(map(anonymous, memory.family(os.getpid()))))
         time.sleep(0.02)
     running.result()
 print((peak - before) / x.nbytes)
@@ -66,16 +65,23 @@ experiment, scratch = json.loads(sys.argv[1]), pathlib.Path(sys.argv[2])
 """
 
 
-def _python(code: str, experiment: methods.Keys, scratch: Path) -> Any:  # noqa: ANN401
-    """Runs the code in a new process, and returns what it prints."""
+@contextlib.contextmanager
+def _running(code: str, experiment: methods.Keys, scratch: Path) -> Iterator[product.Run]:
     paths = os.pathsep.join(str(ROOT / folder) for folder in (".", "python", "examples/python"))
     env = os.environ | {"PYTHONPATH": paths, "FEDFLOCK_CACHE": str(scratch / "cache")}
-    env["FEDFLOCK_BIN"] = str(product.binary())
+    # A process that is killed leaves its temporary files.
+    env |= {"FEDFLOCK_BIN": str(product.binary()), "TMPDIR": str(scratch)}
+    (scratch / "loop").mkdir(exist_ok=True)
+    command = [sys.executable, "-c", PRELUDE + code, json.dumps(experiment), str(scratch)]
+    with process.running(command, env) as child:
+        yield product.Run(child, scratch / "loop")
+
+
+def _python(code: str, experiment: methods.Keys, scratch: Path) -> Any:  # noqa: ANN401
+    """Runs the code in a new process, and returns what it prints."""
     answer = scratch / "answer.json"
-    printing = f"import sys; sys.stdout = open({str(answer)!r}, 'w')\n"
-    process.run(
-        [sys.executable, "-c", printing + PRELUDE + code, json.dumps(experiment), scratch], env
-    )
+    with _running(f"sys.stdout = open({str(answer)!r}, 'w')\n{code}", experiment, scratch):
+        pass
     return json.loads(answer.read_text() or "null")
 
 
@@ -93,7 +99,7 @@ def _method_cost(name: str, scratch: Path) -> Figure:
         keys | {section: own, "method": str(scratch / "method.zip")},
         keys | {section: own | built_in},
     )
-    ours, theirs = stretches.race([stretches.Entry(side) for side in sides], scratch)
+    ours, theirs = race([endless(side, scratch) for side in sides], methods.WARM_UP_ROUNDS)
     return Figure(f"{name} in Python: time over the built-in one's", ours / theirs, MAX_METHOD_COST)
 
 
@@ -103,12 +109,9 @@ def measure(scratch: Path) -> list[Figure]:
     keys: methods.Keys = product.experiment_for(
         workload, data.write_workload(workload, scratch), "fp32"
     )
-    loops, rounds = [], []
-    for _ in range(PAIRS):
-        loops += _python(LOOP, keys, scratch)
-        rounds += stretches.windows(keys, range(8, 169, 8), scratch)
-    a_round = stretches.undisturbed(rounds) * workload.cohort * workload.examples
-    extra = 1000 * (stretches.undisturbed(loops) - a_round)
+    timed = race([_running(LOOP, keys, scratch), endless(keys, scratch)], warm_up_rounds=5)
+    looped, a_round = (seconds * workload.cohort * workload.examples for seconds in timed)
+    extra = 1000 * (looped - a_round)
     figures.append(Figure("FedAvg as a loop: extra ms a round", extra, MAX_LOOP_MILLISECONDS))
 
     # Timings drift by more than the limit, so each side counts only its time outside the rounds.

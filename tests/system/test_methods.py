@@ -220,6 +220,7 @@ def test_speeds_come_from_a_file(tmp_path, name):
         ("", {}, ["found none"]),
         ("a,b\n1,2\n", {}, ["one column", "column"]),
         ("a,b\n1,2\n", {"column": "c"}, ["header"]),
+        ("a,b\nx,1\ny,2\nTotal,3\n", {"column": "b"}, ["line 4", "totals"]),
         ("[2, 4,", {}, ["JSON"]),
         ('{"a": 1, "b": 2, "c": 3}', {}, ["no order"]),
         ('[{"upload": 1}]', {"column": "uplaod"}, ["did you mean `upload`"]),

@@ -228,7 +228,7 @@ def test_off_loopback_a_certificate_is_made_kept_and_required(host):
     files = {name: (state / name).read_text() for name in ("credentials", "tls.crt", "tls.key")}
     assert {stat.S_IMODE((state / name).stat().st_mode) for name in files} == {0o600}
     credentials = json.loads(files["credentials"])
-    assert credentials.keys() == {"token", "address", "certificate"}
+    assert credentials.keys() == {"token", "address", "certificate", "server_name"}
     assert credentials["certificate"] == files["tls.crt"]
 
     first.kill()

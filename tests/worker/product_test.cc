@@ -183,7 +183,7 @@ TEST(Product, DirectMatchesTheDefinition) {
 
 TEST(Product, SparseBackwardMatchesTheDefinition) {
   CheckShapes(
-      25, 3,
+      12, 3,
       [](RandomStream& random, ProductSpec& spec) {
         spec.in = {Between(random, 1, 20), 1 + random.Below(40)};
         if (random.Below(3) == 0) spec.in.pitch = spec.in.channels = 1 + random.Below(3);

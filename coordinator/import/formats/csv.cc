@@ -11,11 +11,6 @@
 namespace fedflock {
 namespace {
 
-bool IsTotal(std::string_view cell) {
-  return absl::EqualsIgnoreCase(cell, "total") || absl::EqualsIgnoreCase(cell, "grand total") ||
-         absl::EqualsIgnoreCase(cell, "subtotal");
-}
-
 // An index is dropped, so it must not be a feature that has lost its name.
 absl::Status CheckIndex(const CsvLayout& layout, const CsvRows& row) {
   for (const std::string_view cell : absl::MakeSpan(row.cells()).first(layout.index_columns)) {

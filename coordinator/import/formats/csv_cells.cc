@@ -126,4 +126,9 @@ absl::Status NumberReader::Finish() const {
                   "table with commas between cells, decimal points and no thousands separators");
 }
 
+bool IsTotal(std::string_view cell) {
+  return absl::EqualsIgnoreCase(cell, "total") || absl::EqualsIgnoreCase(cell, "grand total") ||
+         absl::EqualsIgnoreCase(cell, "subtotal");
+}
+
 }  // namespace fedflock

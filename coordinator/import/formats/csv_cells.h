@@ -69,4 +69,7 @@ class NumberReader {
   bool mark_is_decimal_ = false;
 };
 
+// Whether the cell marks a spreadsheet's row of totals.
+bool IsTotal(std::string_view cell);
+
 }  // namespace fedflock

@@ -116,6 +116,8 @@ absl::Status ForEachRecord(const RecordText& text, const RecordLayout& layout,
     if (std::ssize(cells) < layout.width || row.width() > layout.width) {
       return BadInput("expected the header's ", layout.width, " columns, found ", row.width());
     }
+    if (IsTotal(cells[0]) && std::ranges::count(layout.columns, 0) == 0)
+      return BadInput("expected data, found a row of totals. Remove it");
     fields.clear();
     for (const int64_t column : layout.columns) {
       if (column >= 0) fields.push_back(cells[column]);
