@@ -7,7 +7,7 @@ import math
 import operator
 import queue
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import TracebackType
@@ -60,6 +60,19 @@ class Trained:
         }
 
 
+@contextlib.contextmanager
+def _one_torch_thread() -> Iterator[None]:
+    """After each operation PyTorch's other threads spin, on the cores that the workers need."""
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 class Simulation:
     """An experiment's clients, ready to train from any weights. Use it in a `with` block.
 
@@ -98,6 +111,8 @@ class Simulation:
             self._replies = self._connection.drive(iter(self._requests.get, None))
             stack.push(self._hang_up)
             described = self._ask(describe={})
+            if credentials is None and self._as_torch:
+                stack.enter_context(_one_torch_thread())
             self._stack = stack.pop_all()
         #: The number of training rows of each client.
         self.client_sizes: list[int] = list(described.client_sizes)

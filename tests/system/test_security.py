@@ -13,6 +13,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import fedflock as package
 import grpc
 import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory
@@ -262,7 +263,10 @@ def test_own_certificate(serve, certify, experiment, tmp_path, names, authoritie
     (tmp_path / "own.crt").write_text(chain)
     server = serve(*options)
     server.add_workers(2)
-    assert server.submit(experiment, tmp_path / "remote").model_bytes == run(experiment).model_bytes
+    remote = server.submit(experiment, tmp_path / "remote")
+    assert remote.model_bytes == run(experiment).model_bytes
+    from_python = package.run(experiment, credentials=server.credentials, progress=False)
+    assert from_python.summary["model_hash"] == remote.summary["model_hash"]
     with open_channel(server.address) as plain:
         code = outcome(call, plain, server.methods["Status"], f"Bearer {server.token}")
     assert code == grpc.StatusCode.UNAVAILABLE

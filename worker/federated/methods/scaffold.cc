@@ -1,3 +1,6 @@
+#include <ATen/ops/mul.h>
+#include <ATen/ops/sub.h>
+
 #include <cmath>
 
 #include "worker/federated/methods/methods.h"
@@ -28,24 +31,28 @@ class Scaffold final : public Method {
   void Start(const Round& round, absl::Span<const int64_t> positions, const ModelState& /*states*/,
              const at::Tensor& guides) override {
     own_controls_.Read(round.ClientsAt(positions), {guides.zero_()});
-    guides.neg_().add_(control_);
+    at::Tensor corrections = guides;
+    at::sub_out(corrections, control_, guides);
   }
 
   // c_i changes by (x - y) / (steps * rate) - c.
   void Change(const Round& round, const Updates& updates) override {
     const MethodContext& run = context();
     const int64_t count = updates.values.size(0);
-    const ModelState changes{updates.values.new_zeros({count, run.layout().float_size()}),
+    const ModelState changes{updates.values.new_empty({count, run.layout().float_size()}),
                              updates.states.integers};
-    const at::Tensor change = run.ParametersOf(changes);
+    changes.floats.slice(1, run.layout().parameter_size()).zero_();
+    at::Tensor change = run.ParametersOf(changes);
     const double rate =
         run.job.experiment.client().optimizer().sgd().lr() * round.plan.client_lr_factor();
     if (rate >= kLeastRate) {
       const auto per_step = [&](int64_t position) {
         return 1 / (rate * static_cast<double>(round.visits[position].Work(run.job).steps));
       };
-      change.addcmul_(updates.values, run.space.Column(updates.positions.host, per_step))
+      at::mul_out(change, updates.values, run.space.Column(updates.positions.host, per_step))
           .sub_(control_);
+    } else {
+      change.zero_();
     }
     const std::vector<int64_t> clients = round.ClientsAt(updates.positions.host);
     const at::Tensor own = change.new_zeros(change.sizes());
