@@ -1,6 +1,6 @@
 """pfl's FederatedAveraging, with tensors preloaded and no evaluation on the clients."""
 
-# mypy: disable-error-code="import-not-found", allow-subclassing-any
+# mypy: allow-subclassing-any
 
 import sys
 from functools import partial
