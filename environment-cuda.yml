@@ -7,6 +7,7 @@ dependencies:
   - cuda-version=13.0
   - cuda-nvcc-impl
   - cuda-cudart-dev
+  - cuda-nvrtc-dev
   - nccl
   # LibTorch's CUDA headers include theirs.
   - libcublas-dev

@@ -39,10 +39,10 @@ def doctor(context: Context) -> Outcome:
     return outcome
 
 
-def _google_test(context: Context, pattern: str, *wrapper: str) -> Outcome:
+def _google_test(context: Context, pattern: str, left_out: str, *wrapper: str) -> Outcome:
     """Reads the log, which survives a crash, and goes on after a test that crashes."""
     outcome = Outcome()
-    done: list[str] = []
+    done = [left_out]
     while True:
         options = [f"--gtest_filter={pattern}-{':'.join(done)}", "--gtest_color=no"]
         ended = execute([*wrapper, WORKER_TEST, *options], context.log, context.deadline)
@@ -65,7 +65,8 @@ def _google_test(context: Context, pattern: str, *wrapper: str) -> Outcome:
 
 
 def worker_test(context: Context) -> Outcome:
-    return _google_test(context, "*")
+    # The emulated GPU needs a compiler and the checkout.
+    return _google_test(context, "*", "*/emulated")
 
 
 def sanitizer(context: Context) -> Outcome:
@@ -76,7 +77,7 @@ def sanitizer(context: Context) -> Outcome:
         return Outcome(skipped={"sanitizer": "not installed" if context.gpu else "no GPU"})
     # NCCL and PyTorch probe the driver with calls that they expect to fail.
     options = ["--error-exitcode", "1", "--report-api-errors", "no"]
-    outcome = _google_test(context, "*cuda*", program, *options)
+    outcome = _google_test(context, "*cuda*", "", program, *options)
     # It slows kernels many times over, so to be stopped with nothing found is not a failure.
     if not re.search(r"^=+ (Invalid|Program hit)", context.log.read_text(errors="replace"), re.M):
         for name, why in [*outcome.failed.items()]:

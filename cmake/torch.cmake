@@ -41,4 +41,5 @@ file(GLOB cuda_headers ${FEDFLOCK_CUDA_PREFIX}/targets/*/include)
 target_include_directories(fedflock::cuda INTERFACE
   ${torch_folder}/include ${nccl_folder}/include ${cuda_headers})
 target_link_libraries(fedflock::cuda INTERFACE
-  ${nccl_folder}/lib/libnccl.so.2 ${cudart_folder}/lib/libcudart.so.13)
+  ${nccl_folder}/lib/libnccl.so.2 ${cudart_folder}/lib/libcudart.so.13
+  ${cudart_folder}/lib/libnvrtc.so.13)

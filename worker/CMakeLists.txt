@@ -2,7 +2,7 @@ fedflock_library(fedflock_collective
   FOLDERS collective device
   LINKS fedflock_rpc torch::torch DNNL::dnnl hwy::hwy)
 fedflock_library(fedflock_worker
-  FOLDERS . engine engine/learners engine/native engine/torch engine/user federated federated/methods flat gossip
+  FOLDERS . engine engine/fused engine/learners engine/native engine/torch engine/user federated federated/methods flat gossip
   LINKS fedflock_model fedflock_collective absl::crc32c)
 
 # Kernels are built for AVX-512, AVX2 and the baseline (NEON on Arm), and chosen at run time.
@@ -18,7 +18,13 @@ set_source_files_properties(flat/kernels.cc flat/optimizer.cc PROPERTIES COMPILE
   "${vectorize};-ffp-contract=off")
 
 if(FEDFLOCK_CUDA_PREFIX)
-  add_library(fedflock_cuda OBJECT cuda/describe.cc cuda/gpu.cc cuda/nccl_collective.cc)
+  file(GLOB kernel_files CONFIGURE_DEPENDS kernels/* flat/formulas.h)
+  set(embed ${PROJECT_SOURCE_DIR}/cmake/kernel_files.cmake)
+  add_custom_command(OUTPUT kernel_files.cc DEPENDS ${kernel_files} ${embed}
+    COMMAND ${CMAKE_COMMAND} -DOUTPUT=${CMAKE_CURRENT_BINARY_DIR}/kernel_files.cc -P ${embed}
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  add_library(fedflock_cuda OBJECT cuda/describe.cc cuda/gpu.cc cuda/nccl_collective.cc
+    cuda/runtime_compiler.cc kernel_files.cc)
   target_link_libraries(fedflock_cuda PRIVATE fedflock::cuda torch::torch fedflock_base)
   target_link_libraries(fedflock_worker PRIVATE fedflock_cuda)
 else()

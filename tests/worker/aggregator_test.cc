@@ -25,7 +25,7 @@ pb::ModelGraph Model() {
 }
 
 // Runs the same rounds through the host's aggregator and the one for tensors.
-class AggregatorTest : public DeviceTest {
+class AggregatorTest : public KernelTest {
  protected:
   void Create(const pb::Optimizer& server) {
     const AggregatorOptions options{layout_, Optimizer(server).rule()};
@@ -111,7 +111,7 @@ TEST_P(AggregatorTest, TakesNoStepOnAnOverflowAndGoesOnAfterIt) {
   EXPECT_TRUE(Round(RandomClients()).stepped);
 }
 
-INSTANTIATE_ON_DEVICES(AggregatorTest);
+INSTANTIATE_ON_GPUS(AggregatorTest);
 
 }  // namespace
 }  // namespace fedflock

@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "tests/worker/emulated_gpu.h"
 #include "worker/cuda/cuda.h"
 #include "worker/devices.h"
 
@@ -14,7 +15,8 @@ class DeviceTest : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
     if (GetParam() == "cuda" && CountGpus() == 0) GTEST_SKIP() << "no GPU";
-    device_ = OpenDevice(GetParam() == "cuda" ? "cuda:0" : "cpu");
+    device_ = GetParam() == "emulated" ? MakeEmulatedGpu()
+                                       : OpenDevice(GetParam() == "cuda" ? "cuda:0" : "cpu");
     device_->BeginRun(pb::Experiment::fp32);
   }
   Device& device() const { return *device_; }
@@ -26,6 +28,13 @@ class DeviceTest : public testing::TestWithParam<std::string> {
 
 #define INSTANTIATE_ON_DEVICES(suite)                                 \
   INSTANTIATE_TEST_SUITE_P(On, suite, testing::Values("cpu", "cuda"), \
+                           [](const auto& test) { return test.param; })
+
+// The same for a GPU's kernels, which a CPU runs in emulation.
+using KernelTest = DeviceTest;
+
+#define INSTANTIATE_ON_GPUS(suite)                                         \
+  INSTANTIATE_TEST_SUITE_P(On, suite, testing::Values("emulated", "cuda"), \
                            [](const auto& test) { return test.param; })
 
 }  // namespace fedflock

@@ -17,6 +17,7 @@
 #include "absl/time/clock.h"
 #include "common/protocol.h"
 #include "worker/cuda/cuda.h"
+#include "worker/cuda/runtime_compiler.h"
 
 namespace fedflock {
 namespace {
@@ -139,6 +140,7 @@ class Gpu final : public Device {
     at::globalContext().setAllowBF16ReductionCuBLAS(false);
     at::globalContext().setAllowFP16ReductionCuBLAS(false);
     LimitMemory(INT64_MAX);
+    kernels_ = MakeRuntimeCompiler(Properties());
   }
 
   int64_t FreeBytes() const override {
@@ -184,6 +186,8 @@ class Gpu final : public Device {
 
   std::unique_ptr<Lane> NewLane() override { return std::make_unique<GpuLane>(main_); }
 
+  KernelCompiler* kernels() override { return kernels_.get(); }
+
   std::shared_ptr<Mark> Now() override { return std::make_shared<GpuMark>(anchor_); }
 
   pb::Activity TakeActivity() override {
@@ -213,6 +217,8 @@ class Gpu final : public Device {
   const CUDAStream main_;
   const CUDAStream uploads_;
   const CUDAStream downloads_;
+  // One for each run, so that a worker does not keep the kernels of all.
+  std::unique_ptr<KernelCompiler> kernels_;
   std::shared_ptr<const Anchor> anchor_;
 };
 

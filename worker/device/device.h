@@ -10,6 +10,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "proto/experiment.pb.h"
+#include "worker/device/kernel.h"
 #include "worker/device/timeline.h"
 
 namespace fedflock {
@@ -73,6 +74,8 @@ class Device {
   virtual PendingCopy Download(const at::Tensor& tensor) { return {tensor, Now()}; }
 
   virtual std::unique_ptr<Lane> NewLane();
+  // Null on a CPU.
+  virtual KernelCompiler* kernels() { return nullptr; }
 
   // The end of the work in the current queue.
   virtual std::shared_ptr<Mark> Now();

@@ -18,7 +18,7 @@
 namespace fedflock {
 namespace {
 
-// Bounds a step's captured memory and its start-up trial. Not tuned on a GPU.
+// Bounds a step's captured memory and its start-up trial.
 constexpr int64_t kMaxGpuStack = 4096;
 // The rest of a device's free memory is left to libraries and to fragmentation.
 constexpr double kUsableShare = 0.9;
@@ -39,18 +39,20 @@ class Factory {
     // For every engine, or a method's products would round by what this process ran before.
     if (OnCpu()) UseNativeProducts();
     const bool stacked = !OnCpu() || options_.stack() > 1 || precision == pb::Experiment::fp16;
-    if (stacked && options_.engine() == pb::RunOptions::NATIVE) {
+    if (OnCpu() && stacked && options_.engine() == pb::RunOptions::NATIVE) {
       return BadInput(
-          "--engine native: expected a CPU, no `--stack` and a precision other than fp16, found ",
-          OnCpu() ? (options_.stack() > 1 ? "`--stack`" : "fp16") : device_.torch().str());
+          "--engine native: on a CPU, expected no `--stack` and a precision other than fp16, "
+          "found ",
+          options_.stack() > 1 ? "`--stack`" : "fp16");
     }
     result_.info.set_name("torch");
     result_.stacked = stacked;
     if (stacked) {
       RETURN_IF_ERROR(MakeStacked());
     } else {
-      ASSIGN_OR_RETURN(NetworkSource source, ChooseNetworks());
-      RETURN_IF_ERROR(MakeThreaded(std::move(source), pool));
+      ASSIGN_OR_RETURN(std::optional<NetworkSource> native,
+                       IfNative<NetworkSource>([&] { return NativeNetworks(job_); }));
+      RETURN_IF_ERROR(MakeThreaded(native ? *std::move(native) : TorchNetworks(job_), pool));
     }
     return std::move(result_);
   }
@@ -109,27 +111,37 @@ class Factory {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<NetworkSource> ChooseNetworks() {
-    if (options_.engine() == pb::RunOptions::TORCH) return TorchNetworks(job_);
-    absl::StatusOr<NetworkSource> native = NativeNetworks(job_);
+  // What `make` gives for the native engine. Empty where the torch engine is to be used.
+  template <typename Native>
+  absl::StatusOr<std::optional<Native>> IfNative(absl::FunctionRef<absl::StatusOr<Native>()> make) {
+    if (options_.engine() == pb::RunOptions::TORCH) return std::nullopt;
+    absl::StatusOr<Native> native = make();
     if (native.ok()) {
       result_.info.set_name("native");
-      return native;
+      return *std::move(native);
     }
     const std::string why =
         absl::StrCat("the native engine cannot run ", native.status().message());
     if (options_.engine() == pb::RunOptions::NATIVE) return BadInput("--engine native: ", why);
     result_.info.add_notes(absl::StrCat(why, ", so the torch engine is used"));
-    return TorchNetworks(job_);
+    return std::nullopt;
   }
 
   absl::Status MakeStacked() {
     int64_t max_clients = OnCpu() ? 1 : kMaxGpuStack;
-    if (options_.stack() > 0) max_clients = options_.stack();
+    if (options_.stack() > 0)
+      max_clients = std::min<int64_t>(options_.stack(), KernelCompiler::kMaxGridRows);
+    std::optional<FusedGraph> fused;
+    if (!OnCpu()) {
+      ASSIGN_OR_RETURN(fused, IfNative<FusedGraph>([&]() -> absl::StatusOr<FusedGraph> {
+                         if (device_.kernels()->has_tensor_cores()) return Fuse(job_);
+                         return absl::UnimplementedError("on a GPU from before Ampere");
+                       }));
+    }
     ASSIGN_OR_RETURN(const MemoryPlan plan,
                      Plan(MemoryNeeds::OfStack(job_, !OnCpu()), max_clients));
-    std::unique_ptr<StackedEngine> engine = MakeStackedEngine(job_, plan, device_);
-    ASSIGN_OR_RETURN(const int lanes, CountLanes(*engine));
+    std::unique_ptr<StackedEngine> engine = MakeStackedEngine(job_, plan, device_, fused);
+    ASSIGN_OR_RETURN(const int lanes, CountLanes(*engine, fused.has_value()));
     engine->SetLanes(lanes);
     device_.ReleaseCache();
     result_.engine = std::move(engine);
@@ -137,12 +149,13 @@ class Factory {
   }
 
   // On a CPU nothing is measured, so that no timing decides a result.
-  absl::StatusOr<int> CountLanes(StackedEngine& engine) {
+  absl::StatusOr<int> CountLanes(StackedEngine& engine, bool fused) {
     if (options_.streams() > 0) return options_.streams();
     const bool convolves =
         std::ranges::any_of(job_.model.train().nodes(),
                             [](const pb::Node& node) { return node.op() == "aten::conv2d"; });
-    if (OnCpu() || !convolves || options_.dry_run() || engine.clients_in_flight() == 1) return 1;
+    if (OnCpu() || fused || !convolves || options_.dry_run() || engine.clients_in_flight() == 1)
+      return 1;
     const auto time = [&](int lanes) -> absl::StatusOr<double> {
       engine.SetLanes(lanes);
       device_.ReleaseCache();

@@ -58,13 +58,12 @@ MemoryNeeds MemoryNeeds::OfStack(const Job& job, bool on_gpu) {
   // Gossip gathers models into stacks, to mix them and on their way to and from the engine.
   if (job.experiment.has_gossip()) needs.per_client += 4 * StateBytes(job.model);
   if (on_gpu) {
-    // A captured step has memory of its own beside that of its first run, and the sum is taken
-    // through tensors of doubles.
+    // A captured step has memory of its own beside that of its first run.
     needs.per_client *= 2;
     const int64_t sums = 1 + int{job.experiment.federated().algorithm().has_scaffold()} +
                          int{HasFunction(job.model.method(), "server_step")} +
                          std::ranges::count_if(job.model.method().state(), IsMessage);
-    needs.shared += 24 * sums * StateBytes(job.model);
+    needs.shared += 6 * sums * StateBytes(job.model);
   }
   const Store& store = job.store;
   needs.data = store.train().bytes() + (store.tests_on_training_table() ? 0 : store.test().bytes());

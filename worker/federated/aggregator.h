@@ -88,7 +88,7 @@ class Aggregator : public ResultSink {
 std::unique_ptr<Aggregator> MakeHostAggregator(const AggregatorOptions& options, ModelState start,
                                                ThreadPool& pool);
 
-// For a model on any device.
+// For a model on a device that has `kernels`.
 std::unique_ptr<Aggregator> MakeTensorAggregator(const AggregatorOptions& options, ModelState start,
                                                  Device& device);
 

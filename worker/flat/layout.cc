@@ -1,5 +1,7 @@
 #include "worker/flat/layout.h"
 
+#include <algorithm>
+
 namespace fedflock {
 
 Arrangement Contiguous(absl::Span<const int64_t> shape) {
@@ -28,7 +30,7 @@ int64_t Reach(const Arrangement& arrangement) {
   for (size_t i = 0; i < arrangement.sizes.size(); ++i) {
     last += (arrangement.sizes[i] - 1) * arrangement.strides[i];
   }
-  return last + 1;
+  return std::max(last + 1, arrangement.least_extent);
 }
 
 }  // namespace

@@ -19,6 +19,8 @@ inline constexpr int64_t kLineFloats = 16;
 struct Arrangement {
   Shape sizes;
   Shape strides;
+  // Padding follows the last element, up to this extent.
+  int64_t least_extent = 0;
 
   bool operator==(const Arrangement&) const = default;
 };

@@ -53,7 +53,8 @@ at::Tensor ModelState::View(const TensorPlace& place) const {
 }
 
 at::Tensor ViewIn(const at::Tensor& flat, const TensorPlace& place) {
-  auto [sizes, strides] = place.arrangement;
+  Shape sizes = place.arrangement.sizes;
+  Shape strides = place.arrangement.strides;
   if (flat.dim() == 2) {
     sizes.insert(sizes.begin(), flat.size(0));
     strides.insert(strides.begin(), flat.stride(0));

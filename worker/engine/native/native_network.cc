@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "absl/functional/overload.h"
 #include "common/protocol.h"
 #include "worker/engine/native/gradients.h"
 #include "worker/engine/native/plan.h"
@@ -26,20 +27,23 @@ int64_t PassRows(const Plan& plan, const pb::Graph& graph, int64_t batch) {
                  CeilDiv(batch, std::clamp<int64_t>(kMaxPassFloats / floats, 1, kMaxPassRows)));
 }
 
-// Every row counts in a native loss, and its label must be a class.
-absl::Status CheckLoss(const Job& job) {
-  const pb::Model& model = job.experiment.model();
-  if (model.loss() == pb::Model::own)
-    return absl::UnimplementedError("a model that computes its own loss");
-  if (model.loss() != pb::Model::cross_entropy) return absl::OkStatus();
-  const auto is_class = [classes = static_cast<float>(ElementCount(job.model.output_shape()))](
-                            float label) { return label >= 0 && label < classes; };
-  if ((model.has_ignore_label() && is_class(static_cast<float>(model.ignore_label()))) ||
-      !std::ranges::all_of(job.store.train().y, is_class) ||
-      !std::ranges::all_of(job.store.test().y, is_class)) {
-    return absl::UnimplementedError("a loss that leaves out `model.ignore_label`");
-  }
-  return absl::OkStatus();
+// Null for a stage that has no layer.
+std::unique_ptr<Layer> MakeLayer(const Stage& stage, int64_t max_rows, bool bf16) {
+  const auto sized = [&](auto spec) {
+    spec.max_rows = max_rows;
+    return spec;
+  };
+  return std::visit(
+      absl::Overload{[](std::monostate) { return std::unique_ptr<Layer>(); },
+                     [&](ProductSpec spec) {
+                       spec.relu = stage.relu;
+                       return MakeProduct(sized(spec), bf16);
+                     },
+                     [&](const PoolSpec& spec) { return MakePool(sized(spec)); },
+                     [&](const NormSpec& spec) { return MakeNorm(sized(spec)); },
+                     [&](Activation activation) { return MakeActivation(activation, stage.out); },
+                     [&](DropoutSpec spec) { return MakeDropout(spec.p, stage.out); }},
+      stage.spec);
 }
 
 template <typename T>
@@ -64,7 +68,7 @@ class NativeNetwork final : public Network {
         return layout.OffsetOf(ArgumentOf(*stage.node, name).tensor());
       };
       Step& step = steps_.emplace_back(
-          stage, stage.make == nullptr ? nullptr : stage.make(pass_rows, stage.relu),
+          stage, MakeLayer(stage, pass_rows, job.experiment.precision() == pb::Experiment::bf16),
           FloatBuffer(pass_rows * stage.out.size()), offset("weight"), offset("bias"),
           offset("running_mean"), offset("running_var"));
       step.x = ValueAt(stage.input);
@@ -248,7 +252,7 @@ class NativeNetwork final : public Network {
 
 absl::StatusOr<NetworkSource> NativeNetworks(const Job& job) {
   const bool bf16 = job.experiment.precision() == pb::Experiment::bf16;
-  ASSIGN_OR_RETURN(const Plans plans, MakePlans(job.model, bf16));
+  ASSIGN_OR_RETURN(const Plans plans, MakePlans(job.model, {VectorLanes(), bf16}));
   RETURN_IF_ERROR(CheckLoss(job));
   const int64_t train_rows = PassRows(plans.train, job.model.train(), job.LargestBatch());
   const int64_t eval_rows = PassRows(plans.eval, job.model.eval(), kTestBatchRows);

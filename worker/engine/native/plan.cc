@@ -1,24 +1,13 @@
 #include "worker/engine/native/plan.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "absl/container/flat_hash_set.h"
 #include "worker/engine/native/argument_reader.h"
-#include "worker/engine/native/dropout.h"
-#include "worker/engine/native/norm.h"
-#include "worker/engine/native/pointwise.h"
-#include "worker/engine/native/pool.h"
-#include "worker/engine/native/product.h"
 
 namespace fedflock {
 namespace {
-
-Geometry GeometryOf(absl::Span<const int64_t> shape) {
-  const bool image = shape.size() == 3;
-  const int64_t channels = image ? shape[0] : ElementCount(shape);
-  return {image ? Extent{shape[1], shape[2]} : Extent{}, channels,
-          RoundUp(channels, VectorLanes())};
-}
 
 // A tensor of the graph that has a row for each example.
 struct Value {
@@ -33,11 +22,11 @@ struct Value {
 
 class Planner {
  public:
-  Planner(const pb::ModelGraph& model, bool training, bool bf16)
+  Planner(const pb::ModelGraph& model, bool training, PlanOptions options)
       : model_(model),
         graph_(training ? model.train() : model.eval()),
         training_(training),
-        bf16_(bf16) {
+        options_(options) {
     for (const pb::StateTensor& tensor : model.state()) state_[tensor.name()] = &tensor;
     ++readers_[graph_.output()];
     for (const pb::Node& node : graph_.nodes()) {
@@ -161,18 +150,13 @@ class Planner {
   absl::Status Product(ProductSpec spec) {
     spec.in = current_.geometry;
     spec.out = GeometryOf(node_->shape());
-    // A chain keeps the other kernels, so that its runs repeat those of earlier versions.
-    spec.blocked = branched_ && SuitsBlocks(spec, bf16_);
+    // Blocks are tuned for the small, deep images of residual networks.
+    spec.blocked = branched_ && SuitsBlocks(spec, options_.bf16);
     if (arguments_.Tensor("weight").empty()) return NotInState("weight");
     RETURN_IF_ERROR(Use("weight", spec.out.channels * spec.taps()));
     RETURN_IF_ERROR(Use("bias", spec.out.channels));
     plan_.arrangements[arguments_.Tensor("weight")] = spec.WeightArrangement();
-    Append(spec.out, [spec, bf16 = bf16_](int64_t max_rows, bool relu) {
-      ProductSpec sized = spec;
-      sized.max_rows = max_rows;
-      sized.relu = relu;
-      return MakeProduct(sized, bf16);
-    }).fuses_relu = true;
+    Append(spec.out, spec).fuses_relu = true;
     return absl::OkStatus();
   }
 
@@ -211,7 +195,7 @@ class Planner {
     // A ReLU commutes with a maximum, and has fewer values to visit after it.
     const bool takes_relu = spec.kind == PoolSpec::Kind::kMax && current_.exclusive &&
                             current_.number > 0 && std::exchange(Producer().relu, false);
-    Append(spec.out, Sized(spec, MakePool)).relu = takes_relu;
+    Append(spec.out, spec).relu = takes_relu;
     return absl::OkStatus();
   }
 
@@ -260,7 +244,7 @@ class Planner {
     arguments_.Flag("cudnn_enabled", true);
     spec.geometry = current_.geometry;
     spec.eps = arguments_.Real("eps", 1e-5);
-    Append(spec.geometry, Sized(spec, MakeNorm));
+    Append(spec.geometry, spec);
     return absl::OkStatus();
   }
 
@@ -270,14 +254,12 @@ class Planner {
   }
 
   absl::Status Activate(Activation activation) {
-    Append(current_.geometry, [activation, geometry = current_.geometry](int64_t, bool) {
-      return MakeActivation(activation, geometry);
-    });
+    Append(current_.geometry, activation);
     return absl::OkStatus();
   }
 
   absl::Status Relu() {
-    if (!current_.exclusive) Append(current_.geometry, nullptr);
+    if (!current_.exclusive) Append(current_.geometry, {});
     (current_.number == 0 ? plan_.relu_on_input : Producer().relu) = true;
     return absl::OkStatus();
   }
@@ -288,7 +270,7 @@ class Planner {
     if (other.shape != current_.shape) return Unsupported("a sum that broadcasts");
     if (other.geometry.image != current_.geometry.image)
       return Unsupported("a sum of flattened images of different shapes");
-    Stage& stage = Append(current_.geometry, nullptr);
+    Stage& stage = Append(current_.geometry, {});
     stage.addend = other.number;
     stage.fuses_relu = true;
     return absl::OkStatus();
@@ -310,8 +292,7 @@ class Planner {
     const double p = arguments_.Real("p", 0);
     if (!arguments_.Flag("train", false) || p == 0) return absl::OkStatus();
     if (!training_) return Unsupported("a dropout in evaluation");
-    Append(current_.geometry,
-           [p, geometry = current_.geometry](int64_t, bool) { return MakeDropout(p, geometry); });
+    Append(current_.geometry, DropoutSpec{p});
     return absl::OkStatus();
   }
 
@@ -354,18 +335,15 @@ class Planner {
   bool OwnsInput() const { return current_.number == 0 && current_.exclusive; }
   Stage& Producer() { return plan_.stages[current_.number - 1]; }
 
-  template <typename Spec>
-  static decltype(Stage::make) Sized(const Spec& spec,
-                                     std::unique_ptr<Layer> (*make)(const Spec&)) {
-    return [spec, make](int64_t max_rows, bool /*relu*/) {
-      Spec sized = spec;
-      sized.max_rows = max_rows;
-      return make(sized);
-    };
+  Geometry GeometryOf(absl::Span<const int64_t> shape) const {
+    const bool image = shape.size() == 3;
+    const int64_t channels = image ? shape[0] : ElementCount(shape);
+    return {image ? Extent{shape[1], shape[2]} : Extent{}, channels,
+            RoundUp(channels, options_.lanes)};
   }
 
-  Stage& Append(Geometry out, decltype(Stage::make) make) {
-    Stage& stage = plan_.stages.emplace_back(std::move(make), out, number_, node_, current_.number);
+  Stage& Append(Geometry out, const LayerSpec& spec) {
+    Stage& stage = plan_.stages.emplace_back(spec, out, number_, node_, current_.number);
     current_ = {
         .number = static_cast<int>(plan_.stages.size()), .geometry = out, .exclusive = true};
     return stage;
@@ -393,7 +371,7 @@ class Planner {
   const pb::ModelGraph& model_;
   const pb::Graph& graph_;
   const bool training_;
-  const bool bf16_;
+  const PlanOptions options_;
   // By name, like the three below.
   absl::flat_hash_map<std::string_view, const pb::StateTensor*> state_;
   absl::flat_hash_set<std::string_view> used_;
@@ -412,15 +390,30 @@ class Planner {
 
 }  // namespace
 
-absl::StatusOr<Plans> MakePlans(const pb::ModelGraph& model, bool bf16) {
+absl::StatusOr<Plans> MakePlans(const pb::ModelGraph& model, PlanOptions options) {
   if (!model.frozen().empty() || std::ranges::any_of(model.state(), &pb::StateTensor::is_frozen))
     return absl::UnimplementedError("a model with frozen tensors");
   Plans plans;
-  ASSIGN_OR_RETURN(plans.train, Planner(model, /*training=*/true, bf16).Make());
-  ASSIGN_OR_RETURN(plans.eval, Planner(model, /*training=*/false, bf16).Make());
+  ASSIGN_OR_RETURN(plans.train, Planner(model, /*training=*/true, options).Make());
+  ASSIGN_OR_RETURN(plans.eval, Planner(model, /*training=*/false, options).Make());
   if (plans.train.arrangements != plans.eval.arrangements)
     return absl::UnimplementedError("a model that uses its weights differently in evaluation");
   return plans;
+}
+
+absl::Status CheckLoss(const Job& job) {
+  const pb::Model& model = job.experiment.model();
+  if (model.loss() == pb::Model::own)
+    return absl::UnimplementedError("a model that computes its own loss");
+  if (model.loss() != pb::Model::cross_entropy) return absl::OkStatus();
+  const auto is_class = [classes = static_cast<float>(ElementCount(job.model.output_shape()))](
+                            float label) { return label >= 0 && label < classes; };
+  if ((model.has_ignore_label() && is_class(static_cast<float>(model.ignore_label()))) ||
+      !std::ranges::all_of(job.store.train().y, is_class) ||
+      !std::ranges::all_of(job.store.test().y, is_class)) {
+    return absl::UnimplementedError("a loss that leaves out `model.ignore_label`");
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace fedflock

@@ -34,6 +34,14 @@ class DeviceTable {
   at::Tensor Examples(const at::Tensor& rows, const at::Tensor& keys = {}) const;
   at::Tensor Targets(const at::Tensor& rows) const;
 
+  // For kernels that gather by themselves. An example is (x - shift) * scale, unless its image is
+  // changed.
+  bool changes_images() const { return images_.has_value(); }
+  const at::Tensor& x() const { return x_; }
+  const at::Tensor& y() const { return y_; }
+  const at::Tensor& shift() const { return shift_; }
+  const at::Tensor& scale() const { return scale_; }
+
  private:
   Device* device_;
   int64_t window_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <compare>
 #include <cstdint>
 #include <functional>
@@ -32,6 +33,9 @@ struct SlotRecord {
   static constexpr int64_t kStepSize = 1;
   // The low and high half of a key for each dropout.
   static constexpr int64_t kKeys = 2;
+  static int64_t KeyField(absl::Span<const int> dropout_nodes, int node) {
+    return kKeys + 2 * (std::ranges::find(dropout_nodes, node) - dropout_nodes.begin());
+  }
   // The age of each of the job's aged parts.
   static constexpr int64_t AgesField(size_t dropouts) {
     return kKeys + 2 * static_cast<int64_t>(dropouts);

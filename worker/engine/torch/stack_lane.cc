@@ -8,13 +8,13 @@ constexpr size_t kTableSize = size_t{1} << 22;
 
 }  // namespace
 
-StackLane::StackLane(const Job& job, const StateLayout& layout, DeviceTable data, int64_t slots,
-                     Device& device, const FrozenTensors& frozen)
+StackLane::StackLane(const StackedModel& model, DeviceTable data, int64_t slots, Device& device)
     : device_(device),
-      rows_per_tick_(slots * job.LargestBatch()),
+      rows_per_tick_(slots * model.job.LargestBatch()),
       data_(std::move(data)),
-      schedule_(job, slots, DropoutNodes(job), [this](int32_t row) { return data_.Admit(row); }),
-      stack_(job, layout, data_, slots, device.torch(), frozen),
+      schedule_(model.job, slots, DropoutNodes(model.job),
+                [this](int32_t row) { return data_.Admit(row); }),
+      stack_(model, data_, slots, device),
       lane_(device.NewLane()) {}
 
 void StackLane::Start(const TrainRequest& request, absl::Span<const int64_t> positions) {
@@ -51,23 +51,26 @@ bool StackLane::RunTick(ResultSink& sink, const at::Tensor& figures) {
   const auto on_host = [&](TableRange range) {
     return absl::MakeConstSpan(host_table_).subspan(range.begin, range.size);
   };
+  const auto both = [&](TableRange range) { return Positions{on_host(range), read(range)}; };
   ModelState results;
   at::Tensor finished_figures;
   lane_->Run([&] {
     if (tick.starting_slots.size > 0)
-      stack_.Reset(read(tick.starting_slots), *request_, read(tick.starting_rows),
+      stack_.Reset(both(tick.starting_slots), *request_, read(tick.starting_rows),
                    on_host(tick.starting_positions));
     stack_.Load(read(tick.records));
     Step(tick.shape);
     if (tick.finishing_slots.size == 0) return;
-    results = stack_.Results(read(tick.finishing_slots));
-    finished_figures = stack_.Figures(read(tick.finishing_slots));
+    results = stack_.Results(both(tick.finishing_slots));
+    finished_figures = stack_.Figures(both(tick.finishing_slots));
   });
   if (tick.finishing_slots.size == 0) return true;
   // All lanes add to one sum, so that happens on the main queue.
   lane_->HandBack({table_, results.floats, results.integers, finished_figures});
   figures.index_copy_(0, read(tick.finishing_positions), finished_figures);
-  sink.Add(0, {on_host(tick.finishing_positions), read(tick.finishing_positions)}, results);
+  sink.Add(0, both(tick.finishing_positions), results);
+  // The results may be the slots themselves, which the next clients will take.
+  if (results.floats.is_view()) lane_->FollowMain();
   return true;
 }
 

@@ -14,8 +14,7 @@ namespace fedflock {
 // One stack of clients, with the queue on which it trains and its captured steps.
 class StackLane {
  public:
-  StackLane(const Job& job, const StateLayout& layout, DeviceTable data, int64_t slots,
-            Device& device, const FrozenTensors& frozen);
+  StackLane(const StackedModel& model, DeviceTable data, int64_t slots, Device& device);
 
   // Takes the clients at `positions` of `request`, which must outlive the round.
   void Start(const TrainRequest& request, absl::Span<const int64_t> positions);

@@ -25,10 +25,11 @@ class NoSink final : public ResultSink {
 
 class Stacked final : public StackedEngine {
  public:
-  Stacked(const Job& job, const MemoryPlan& plan, Device& device)
+  Stacked(const Job& job, const MemoryPlan& plan, Device& device, std::optional<FusedGraph> fused)
       : job_(job),
         device_(device),
-        layout_(job.model),
+        fused_(std::move(fused)),
+        layout_(job.model, fused_ ? fused_->arrangements : Arrangements{}),
         frozen_(LoadFrozen(job, device)),
         scorer_(job, job.model.eval(), frozen_, device.torch()),
         slots_(plan.clients_in_flight),
@@ -141,7 +142,11 @@ class Stacked final : public StackedEngine {
  private:
   std::vector<at::Tensor> TensorsOf(const ModelState& state) const {
     std::vector<at::Tensor> tensors;
-    for (const TensorPlace& place : layout_.places()) tensors.push_back(state.View(place));
+    for (const pb::StateTensor& tensor : job_.model.state()) {
+      tensors.push_back(
+          state.View(layout_.places()[tensors.size()])
+              .reshape({tensor.shape().data(), static_cast<size_t>(tensor.shape_size())}));
+    }
     return tensors;
   }
 
@@ -193,8 +198,8 @@ class Stacked final : public StackedEngine {
       const int64_t window = std::max(slots * job_.LargestBatch(),
                                       staging_bytes_ / 2 / count / (table.bytes() / table.rows));
       lanes.push_back(std::make_unique<StackLane>(
-          job_, layout_, train_data_ ? *train_data_ : DeviceTable(job_, table, window, device_),
-          slots, device_, frozen_));
+          StackedModel{job_, layout_, frozen_, fused_ ? &*fused_ : nullptr},
+          train_data_ ? *train_data_ : DeviceTable(job_, table, window, device_), slots, device_));
     }
     lanes_ = std::move(lanes);
   }
@@ -229,6 +234,7 @@ class Stacked final : public StackedEngine {
 
   const Job& job_;
   Device& device_;
+  const std::optional<FusedGraph> fused_;
   const StateLayout layout_;
   const FrozenTensors frozen_;
   const GraphRunner scorer_;
@@ -248,8 +254,8 @@ class Stacked final : public StackedEngine {
 }  // namespace
 
 std::unique_ptr<StackedEngine> MakeStackedEngine(const Job& job, const MemoryPlan& plan,
-                                                 Device& device) {
-  return std::make_unique<Stacked>(job, plan, device);
+                                                 Device& device, std::optional<FusedGraph> fused) {
+  return std::make_unique<Stacked>(job, plan, device, std::move(fused));
 }
 
 }  // namespace fedflock

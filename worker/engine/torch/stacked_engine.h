@@ -1,8 +1,10 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "worker/engine/engine.h"
+#include "worker/engine/fused/fused_graph.h"
 #include "worker/engine/memory_plan.h"
 
 namespace fedflock {
@@ -16,8 +18,9 @@ class StackedEngine : public Engine {
 };
 
 // An engine that trains its clients in flight as batched computations, on any LibTorch device.
-// `device` must outlive it.
+// `device` must outlive it. With a `fused` graph, its kernels train in place of LibTorch's.
 std::unique_ptr<StackedEngine> MakeStackedEngine(const Job& job, const MemoryPlan& plan,
-                                                 Device& device);
+                                                 Device& device,
+                                                 std::optional<FusedGraph> fused = {});
 
 }  // namespace fedflock
