@@ -34,9 +34,9 @@ def test_cpu_agrees_with_pytorch(tmp_path, name, setup):
 
 
 @pytest.mark.usefixtures("cuda")
-@pytest.mark.parametrize("name", CASES)
-def test_cuda_agrees_with_pytorch(tmp_path, name):
-    result = run_and_compare(CASES[name], tmp_path, device="cuda:0")
+@pytest.mark.parametrize(("name", "setup"), [pair for pair in SUPPORTED if pair[1] != "stacked"])
+def test_cuda_agrees_with_pytorch(tmp_path, name, setup):
+    result = run_and_compare(CASES[name], tmp_path, *ENGINES[setup], device="cuda:0")
     assert [worker["device"] for worker in result.summary["workers"]] == ["cuda:0"]
 
 

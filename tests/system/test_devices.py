@@ -94,8 +94,21 @@ def test_rounds_copy_no_model_to_the_host(experiment):
 @pytest.mark.usefixtures("cuda")
 def test_the_choice_of_streams_is_measured_once(experiment, tmp_path, monkeypatch):
     monkeypatch.setenv("FEDFLOCK_CACHE", str(tmp_path / "cache"))
-    assert "a trial by streams" in run(experiment, device="cuda:0").stderr
-    assert "measured in an earlier run" in run(experiment, device="cuda:0").stderr
+    for grounds in ("a trial by streams", "measured in an earlier run"):
+        assert grounds in run(experiment, "--engine", "torch", device="cuda:0").stderr
+
+
+@pytest.mark.usefixtures("cuda")
+def test_kernels_are_kept_and_a_run_repeats_byte_for_byte(experiment, tmp_path, monkeypatch):
+    monkeypatch.setenv("FEDFLOCK_CACHE", str(tmp_path / "cache"))
+    first = run(experiment, "--engine", "native", device="cuda:0")
+    damaged, *others = (tmp_path / "cache/kernels").iterdir()
+    whole = damaged.read_bytes()
+    damaged.write_bytes(whole[:-100])
+    written = [path.stat().st_mtime_ns for path in others]
+    assert run(experiment, device="cuda:0").model_bytes == first.model_bytes
+    assert len(damaged.read_bytes()) == len(whole)
+    assert [path.stat().st_mtime_ns for path in others] == written
 
 
 @pytest.mark.usefixtures("cuda")

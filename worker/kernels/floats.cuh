@@ -12,9 +12,9 @@ struct Floats {
   float at[kCount];
 
   template <int kBytes = 4>
-  static FEDFLOCK_INLINE Floats Load(const void* base, int64_t index) {
+  static FEDFLOCK_INLINE Floats Load(const void* base, int64_t index, bool wanted = true) {
     uint32_t words[4];
-    LoadWords<kBytes * kCount>(static_cast<const char*>(base) + index * kBytes, words);
+    LoadWords<kBytes * kCount>(static_cast<const char*>(base) + index * kBytes, words, wanted);
     return Of([&](int i) {
       if (kBytes == 1) return static_cast<float>(words[0] >> 8 * i & 0xff);
       if (kBytes == 2) return FloatOf(i % 2 == 0 ? words[i / 2] << 16 : words[i / 2] & 0xffff0000);
@@ -65,19 +65,34 @@ FEDFLOCK_INLINE float WarpSum(float value) {
 
 // The first of several values that is the largest, or as in PyTorch, one that is not a number.
 template <int kCount>
-struct Largest {
-  Floats<kCount> values = Floats<kCount>::Of([](int) { return FloatOf(0xff800000); });
-  // A byte for each.
-  uint32_t choices = 0;
+class Largest {
+ public:
+  Largest() = default;
+  FEDFLOCK_INLINE Largest(const Floats<kCount>& first, uint32_t choice) : values(first) {
+    FEDFLOCK_UNROLL
+    for (int i = 0; i < kCount; ++i) bytes_[i] = choice << 8 * i;
+  }
 
   FEDFLOCK_INLINE void Offer(const Floats<kCount>& offered, uint32_t choice) {
     FEDFLOCK_UNROLL
     for (int i = 0; i < kCount; ++i) {
-      const bool wins = offered[i] > values[i] || offered[i] != offered[i];
-      values.at[i] = wins ? offered[i] : values[i];
-      choices = wins ? (choices & ~(0xffU << 8 * i)) | choice << 8 * i : choices;
+      bytes_[i] = offered[i] > values[i] ? choice << 8 * i : bytes_[i];
+      values.at[i] = Larger(values[i], offered[i]);
     }
   }
+
+  // A byte for each.
+  FEDFLOCK_INLINE uint32_t choices() const {
+    uint32_t all = 0;
+    FEDFLOCK_UNROLL
+    for (const uint32_t byte : bytes_) all |= byte;
+    return all;
+  }
+
+  Floats<kCount> values;
+
+ private:
+  uint32_t bytes_[kCount];
 };
 
 // Zero wherever `choice` is not the one that `Largest` made.

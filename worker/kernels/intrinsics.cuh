@@ -50,37 +50,56 @@ FEDFLOCK_INLINE uint32_t RoundToTf32(float value) {
   return bits;
 }
 
-// One access of 1, 2, 4, 8 or 16 bytes, aligned to its size.
+// Or whichever is not a number.
+FEDFLOCK_INLINE float Larger(float a, float b) {
+  float larger;
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(larger) : "f"(a), "f"(b));
+  return larger;
+}
+
+// Keeps an address in registers. The compiler would work it out anew for each access.
+template <typename T>
+FEDFLOCK_INLINE T* Kept(T* address) {
+  asm("" : "+l"(address));
+  return address;
+}
+
+// In one instruction.
+FEDFLOCK_INLINE const char* Advanced(const char* address, int count, int size) {
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(address) : "r"(count), "r"(size));
+  return address;
+}
+
+// One access to global memory of 1, 2, 4, 8 or 16 bytes, aligned to its size. A load that is not
+// `wanted` gives zeros. Loads may be moved past stores that do not depend on them.
 template <int kBytes>
-FEDFLOCK_INLINE void LoadWords(const void* from, uint32_t* words) {
-  if constexpr (kBytes == 16) {
-    const uint4 all = *static_cast<const uint4*>(from);
-    words[0] = all.x, words[1] = all.y, words[2] = all.z, words[3] = all.w;
-  } else if constexpr (kBytes == 8) {
-    const uint2 all = *static_cast<const uint2*>(from);
-    words[0] = all.x, words[1] = all.y;
-  } else if constexpr (kBytes == 4) {
-    words[0] = *static_cast<const uint32_t*>(from);
-  } else if constexpr (kBytes == 2) {
-    words[0] = *static_cast<const uint16_t*>(from);
-  } else {
-    words[0] = *static_cast<const uint8_t*>(from);
-  }
+FEDFLOCK_INLINE void LoadWords(const void* from, uint32_t* words, bool wanted = true) {
+#define FEDFLOCK_LOAD(type, targets)                                                  \
+  asm("{.reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global" type " " targets ", [%4];}" \
+      : "+r"(all[0]), "+r"(all[1]), "+r"(all[2]), "+r"(all[3])                        \
+      : "l"(from), "r"(int{wanted}))
+  uint32_t all[4] = {};
+  if constexpr (kBytes == 16) FEDFLOCK_LOAD(".v4.u32", "{%0,%1,%2,%3}");
+  if constexpr (kBytes == 8) FEDFLOCK_LOAD(".v2.u32", "{%0,%1}");
+  if constexpr (kBytes == 4) FEDFLOCK_LOAD(".u32", "%0");
+  if constexpr (kBytes == 2) FEDFLOCK_LOAD(".u16", "%0");
+  if constexpr (kBytes == 1) FEDFLOCK_LOAD(".u8", "%0");
+  FEDFLOCK_UNROLL
+  for (int i = 0; i < (kBytes + 3) / 4; ++i) words[i] = all[i];
+#undef FEDFLOCK_LOAD
 }
 
 template <int kBytes>
 FEDFLOCK_INLINE void StoreWords(const uint32_t* words, void* to) {
-  if constexpr (kBytes == 16) {
-    *static_cast<uint4*>(to) = {words[0], words[1], words[2], words[3]};
-  } else if constexpr (kBytes == 8) {
-    *static_cast<uint2*>(to) = {words[0], words[1]};
-  } else if constexpr (kBytes == 4) {
-    *static_cast<uint32_t*>(to) = words[0];
-  } else if constexpr (kBytes == 2) {
-    *static_cast<uint16_t*>(to) = words[0];
-  } else {
-    *static_cast<uint8_t*>(to) = words[0];
-  }
+#define FEDFLOCK_STORE(type, sources)                                                          \
+  asm volatile("st.global" type " [%4], " sources ";" ::"r"(words[0]), "r"(words[kBytes > 4]), \
+               "r"(words[kBytes > 8 ? 2 : 0]), "r"(words[kBytes > 8 ? 3 : 0]), "l"(to))
+  if constexpr (kBytes == 16) FEDFLOCK_STORE(".v4.u32", "{%0,%1,%2,%3}");
+  if constexpr (kBytes == 8) FEDFLOCK_STORE(".v2.u32", "{%0,%1}");
+  if constexpr (kBytes == 4) FEDFLOCK_STORE(".u32", "%0");
+  if constexpr (kBytes == 2) FEDFLOCK_STORE(".u16", "%0");
+  if constexpr (kBytes == 1) FEDFLOCK_STORE(".u8", "%0");
+#undef FEDFLOCK_STORE
 }
 
 FEDFLOCK_INLINE void AtomicAdd(int64_t* sum, int64_t value) {
@@ -118,6 +137,18 @@ FEDFLOCK_INLINE char* SharedMemory() {
   return memory;
 }
 FEDFLOCK_INLINE void AwaitBlock() { __syncthreads(); }
+
+// Four 8x8 matrices of bf16 from shared memory, as PTX's ldmatrix: each lane names one line of one.
+template <bool kTransposed>
+FEDFLOCK_INLINE void LoadMatrices(const char* line, uint32_t (&words)[4]) {
+#define FEDFLOCK_LOAD(form)                                                            \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0,%1,%2,%3}, [%4];" \
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])        \
+               : "r"(static_cast<uint32_t>(__cvta_generic_to_shared(line))))
+  if constexpr (kTransposed) FEDFLOCK_LOAD(".trans");
+  if constexpr (!kTransposed) FEDFLOCK_LOAD("");
+#undef FEDFLOCK_LOAD
+}
 
 // Starts copying 16 bytes to shared memory, or zeros where they are not `wanted`. Those that are
 // `reused` stay in the first-level cache.

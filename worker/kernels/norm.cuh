@@ -62,8 +62,8 @@ class NormSet {
            2 * (kByBatch ? channel : row * kGroups + channel / kGroupChannels);
   }
   // 0 for the means and 1 for the inverse deviations.
-  static FEDFLOCK_INLINE Run Kept(const LayerArguments& arguments, int row, int channel,
-                                  int which) {
+  static FEDFLOCK_INLINE Run Statistic(const LayerArguments& arguments, int row, int channel,
+                                       int which) {
     return Run::Of(
         [&](int i) { return Statistics(arguments, row, kByBatch ? channel + i : channel)[which]; });
   }
@@ -135,8 +135,8 @@ struct NormGradient : LayerKernel {
     if (set.row() >= rows) return;
     const Value<kIn> in(arguments, arguments.in);
     const Value<kOut> out(arguments, arguments.out);
-    const Run mean = Set::Kept(arguments, set.row(), set.channel(), 0);
-    const Run inverse = Set::Kept(arguments, set.row(), set.channel(), 1);
+    const Run mean = Set::Statistic(arguments, set.row(), set.channel(), 0);
+    const Run inverse = Set::Statistic(arguments, set.row(), set.channel(), 1);
     const auto z = [&](int index) { return (in.template Read<Set::kRun>(index) - mean) * inverse; };
     const auto g = [&](int index) {
       return set.Scaled(out.template ReadGradient<Set::kRun>(index), index);
@@ -177,16 +177,16 @@ struct AffineGradient : LayerKernel {
       const int row = i / kShared;
       const int index = first + row * In::kSize + i % kShared * In::kPitch;
       const Run dy = out.template ReadGradient<Set::kRun>(index);
-      scales =
-          scales + dy * Set::Kept(arguments, row, channel, 1) *
-                       (in.template Read<Set::kRun>(index) - Set::Kept(arguments, row, channel, 0));
+      scales = scales + dy * Set::Statistic(arguments, row, channel, 1) *
+                            (in.template Read<Set::kRun>(index) -
+                             Set::Statistic(arguments, row, channel, 0));
       shifts = shifts + dy;
     }
     const auto learn = [&](const Rows<float>& targets, const Run& sums) {
       const Run gradient = Run::Of([&](int i) { return Set::BlockSum(sums[i]); });
       if (ThreadInBlock() > 0 || targets.first == nullptr) return;
       float* target = targets[GridRow()] + Set::AffineIndex(first);
-      Learned(arguments, target, gradient).Store(target, 0);
+      Learning{arguments}(target, gradient).Store(target, 0);
     };
     learn(arguments.weight_target, scales);
     learn(arguments.bias_target, shifts);

@@ -72,7 +72,8 @@ struct Pool : LayerKernel {
     const Pair begin{Max(Base::Down::Begin(window.y), 0), Max(Base::Across::Begin(window.x), 0)};
     const Pair end{Min(Base::Down::End(window.y), In::kHeight),
                    Min(Base::Across::End(window.x), In::kWidth)};
-    Largest<4> largest{.choices = Base::Choice(window, begin) * 0x01010101};
+    Largest<4> largest(Floats<4>::Of([](int) { return FloatOf(0xff800000); }),
+                       Base::Choice(window, begin));
     Floats<4> sum{};
     for (int y = begin.y; y < end.y; ++y) {
       FEDFLOCK_UNROLL_SOME

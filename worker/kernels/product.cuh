@@ -1,6 +1,6 @@
 #pragma once
 
-#include "worker/kernels/operand.cuh"
+#include "worker/kernels/loaders.cuh"
 #include "worker/kernels/value.cuh"
 
 // A matrix product for each slot, on the tensor cores. A `Role` says where its operands are, and
@@ -92,7 +92,7 @@ class Tile {
     if constexpr (kPooled == 1) {
       return of_group(row);
     } else {
-      Largest<kRun> largest{of_group(row * kPooled)};
+      Largest<kRun> largest(of_group(row * kPooled), 0);
       FEDFLOCK_UNROLL
       for (int i = 1; i < kPooled; ++i) largest.Offer(of_group(row * kPooled + i), i);
       return largest;
@@ -139,7 +139,7 @@ struct Part {
   static constexpr int kSize = kShape.rows.At(kShape.batch) * kShape.columns;
 
   FEDFLOCK_INLINE Part(const LayerArguments& arguments, int split)
-      : values(arguments.scratch[GridRow()] + int64_t{split} * kSize) {}
+      : values(Kept(arguments.scratch[GridRow()] + int64_t{split} * kSize)) {}
 
   template <int kCount>
   FEDFLOCK_INLINE Floats<kCount> Prepare(int /*row*/, int /*column*/, Floats<kCount> sums) const {
@@ -300,7 +300,9 @@ template <ValueShape kIn, ValueShape kOut, bool kBiased>
 class Forward {
  public:
   FEDFLOCK_INLINE explicit Forward(const LayerArguments& arguments)
-      : arguments_(arguments), out_(arguments, arguments.out) {}
+      : arguments_(arguments),
+        out_(arguments, arguments.out),
+        bias_(Kept(arguments.bias[GridRow()])) {}
 
   FEDFLOCK_INLINE const void* left() const {
     return Value<kIn>(arguments_, arguments_.in).values();
@@ -309,11 +311,12 @@ class Forward {
 
   template <int kCount>
   FEDFLOCK_INLINE Floats<kCount> Prepare(int /*row*/, int column, Floats<kCount> sums) const {
-    return kBiased ? sums + Floats<kCount>::Load(arguments_.bias[GridRow()], column) : sums;
+    return kBiased ? sums + Floats<kCount>::Load(bias_, column) : sums;
   }
   template <int kCount>
   FEDFLOCK_INLINE Largest<kCount> Prepare(int row, int column, Largest<kCount> largest) const {
-    return {Prepare(row, column, largest.values), largest.choices};
+    largest.values = Prepare(row, column, largest.values);
+    return largest;
   }
   template <typename Prepared>
   FEDFLOCK_INLINE void Commit(int row, int column, const Prepared& prepared) const {
@@ -323,6 +326,7 @@ class Forward {
  private:
   const LayerArguments& arguments_;
   const Value<kOut> out_;
+  const float* const bias_;
 };
 
 // For the input's pixels at the grid of `kPlaces`.
@@ -356,7 +360,11 @@ template <ValueShape kIn, ValueShape kOut, int kWeightRows>
 class WeightGradient {
  public:
   FEDFLOCK_INLINE explicit WeightGradient(const LayerArguments& arguments)
-      : arguments_(arguments) {}
+      : arguments_(arguments),
+        learning_(arguments),
+        weight_(Kept(arguments.weight_target[GridRow()])),
+        bias_offset_(
+            static_cast<int>(arguments.bias_target.first - arguments.weight_target.first)) {}
 
   FEDFLOCK_INLINE const void* left() const {
     return Value<kIn>(arguments_, arguments_.in).values();
@@ -367,7 +375,7 @@ class WeightGradient {
 
   template <int kCount>
   FEDFLOCK_INLINE Floats<kCount> Prepare(int row, int column, Floats<kCount> sums) const {
-    return Learned(arguments_, Target(row, column), sums);
+    return learning_(Target(row, column), sums);
   }
   template <int kCount>
   FEDFLOCK_INLINE void Commit(int row, int column, const Floats<kCount>& values) const {
@@ -376,12 +384,13 @@ class WeightGradient {
 
  private:
   FEDFLOCK_INLINE float* Target(int row, int column) const {
-    return (row < kWeightRows ? arguments_.weight_target[GridRow()] + row * kOut.pitch
-                              : arguments_.bias_target[GridRow()]) +
-           column;
+    return weight_ + (row < kWeightRows ? row * kOut.pitch : bias_offset_) + column;
   }
 
   const LayerArguments& arguments_;
+  const Learning learning_;
+  float* const weight_;
+  const int bias_offset_;
 };
 
 }  // namespace fedflock::kernels

@@ -96,8 +96,8 @@ struct Operand {
   // In shared memory: the bytes from line to line for `size` rows or columns, with the padding that
   // keeps a warp's reads in separate banks, and the bytes of all lines.
   constexpr int line_bytes(int size, int chunk) const {
-    const int bytes = (inner_is_depth != 0 ? chunk : size) * patches.bytes;
-    return inner_is_depth != 0 && bytes == 64 ? bytes : bytes + 16;
+    if (inner_is_depth == 0) return Max(size * patches.bytes, 32) + 16;
+    return chunk * patches.bytes == 64 ? 64 : chunk * patches.bytes + 32;
   }
   constexpr int staged_bytes(int size, int chunk) const {
     return (inner_is_depth != 0 ? size : chunk) * line_bytes(size, chunk);

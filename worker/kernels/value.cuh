@@ -14,13 +14,23 @@ struct LayerKernel {
   }
 };
 
-// What a parameter's target becomes.
-template <int kCount>
-FEDFLOCK_INLINE Floats<kCount> Learned(const LayerArguments& arguments, const float* target,
-                                       const Floats<kCount>& gradient) {
-  if (arguments.sign == 0) return gradient;
-  return Floats<kCount>::Load(target, 0) + gradient * (arguments.sign * *arguments.rate[GridRow()]);
-}
+// Turns a gradient into what its parameter's target becomes.
+class Learning {
+ public:
+  FEDFLOCK_INLINE explicit Learning(const LayerArguments& arguments)
+      : adds_(arguments.sign != 0),
+        factor_(adds_ ? arguments.sign * *arguments.rate[GridRow()] : 1) {}
+
+  template <int kCount>
+  FEDFLOCK_INLINE Floats<kCount> operator()(const float* target,
+                                            const Floats<kCount>& gradient) const {
+    return Floats<kCount>::Load(target, 0, adds_) + gradient * factor_;
+  }
+
+ private:
+  const bool adds_;
+  const float factor_;
+};
 
 // A gradient on its way to memory. Loads and stores are kept apart so that the loads can overlap.
 template <int kCount>
@@ -39,23 +49,19 @@ class Value {
   static constexpr int kPixels = kShape.image.area();
   static constexpr int kHeight = kShape.image.y;
   static constexpr int kWidth = kShape.image.x;
-  // How many neighbouring values a thread can take.
-  static constexpr int kRun = WidestRun(kPitch, 4);
 
   FEDFLOCK_INLINE Value(const LayerArguments& arguments, const ValueBuffers& buffers)
-      : first_row_(int64_t{GridRow()} * arguments.batch), buffers_(buffers) {
+      : values_(OfSlot(arguments, buffers.values, kSize * kBytes)),
+        gradients_(OfSlot(arguments, buffers.gradients, kGradientSize * kGradientBytes)),
+        choices_(OfSlot(arguments, buffers.choices, kSize)) {
     if constexpr (kDrops) {
       key_low_ = static_cast<uint32_t>(buffers.key[GridRow()][0]);
       key_high_ = static_cast<uint32_t>(buffers.key[GridRow()][1]);
     }
   }
 
-  FEDFLOCK_INLINE char* values() const {
-    return static_cast<char*>(buffers_.values) + first_row_ * kSize * kBytes;
-  }
-  FEDFLOCK_INLINE char* gradients() const {
-    return static_cast<char*>(buffers_.gradients) + first_row_ * kGradientSize * kGradientBytes;
-  }
+  FEDFLOCK_INLINE char* values() const { return values_; }
+  FEDFLOCK_INLINE char* gradients() const { return gradients_; }
 
   template <int kCount>
   FEDFLOCK_INLINE Floats<kCount> Read(int index) const {
@@ -68,21 +74,22 @@ class Value {
   template <int kCount>
   FEDFLOCK_INLINE uint32_t ReadChoices(int index) const {
     uint32_t choices;
-    LoadWords<kCount>(buffers_.choices + first_row_ * kSize + index, &choices);
+    LoadWords<kCount>(choices_ + index, &choices);
     return choices;
   }
 
   // Applies the ReLU and the dropout.
   template <int kCount>
   FEDFLOCK_INLINE void Write(int index, Floats<kCount> x) const {
-    if constexpr (kRelu) x = Floats<kCount>::Of([&](int i) { return x[i] < 0 ? 0.0F : x[i]; });
+    if constexpr (kRelu) x = Floats<kCount>::Of([&](int i) { return Larger(x[i], 0); });
     if constexpr (kDrops) x = x * Mask<kCount>(index);
     x.template Store<kBytes>(values(), index);
   }
   template <int kCount>
   FEDFLOCK_INLINE void Write(int index, const Largest<kCount>& largest) const {
     Write(index, largest.values);
-    StoreWords<kCount>(&largest.choices, buffers_.choices + first_row_ * kSize + index);
+    const uint32_t choices = largest.choices();
+    StoreWords<kCount>(&choices, choices_ + index);
   }
 
   // Takes a gradient back through the dropout and the ReLU.
@@ -132,6 +139,10 @@ class Value {
   static constexpr uint32_t kScale = kShape.dropout_scale;
   static constexpr bool kDrops = kThreshold > 0;
 
+  static FEDFLOCK_INLINE char* OfSlot(const LayerArguments& arguments, void* all, int row_bytes) {
+    return Kept(static_cast<char*>(all) + int64_t{GridRow()} * (arguments.batch * row_bytes));
+  }
+
   // The draws are numbered in PyTorch's order, as in every engine.
   template <int kCount>
   FEDFLOCK_INLINE Floats<kCount> Mask(unsigned index) const {
@@ -145,8 +156,9 @@ class Value {
     });
   }
 
-  const int64_t first_row_;
-  const ValueBuffers& buffers_;
+  char* const values_;
+  char* const gradients_;
+  char* const choices_;
   uint32_t key_low_ = 0;
   uint32_t key_high_ = 0;
 };

@@ -10,8 +10,8 @@ namespace {
 
 // A pixel's channels are whole loads of 16 bytes, in bf16 too.
 constexpr int64_t kChannelMultiple = 8;
-// Kernels count a slot's values in 32 bits, with room for offsets into the padding.
-constexpr int64_t kMaxValues = int64_t{1} << 29;
+// Kernels count a slot's bytes in 32 bits, with room for offsets into the padding.
+constexpr int64_t kMaxValues = int64_t{1} << 28;
 // Each pixel of a stride has a kernel of its own on the way back.
 constexpr int64_t kMaxStrideArea = 16;
 // A byte says where in its window a maximum is.

@@ -167,10 +167,22 @@ inline uint32_t PackBf16(float low, float high) {
 }
 inline uint32_t RoundToTf32(float value) { return Rounded(value, 13); }
 
+inline float Larger(float a, float b) { return std::isnan(a) || a > b ? a : b; }
+
+template <typename T>
+T* Kept(T* address) {
+  return address;
+}
+
+inline const char* Advanced(const char* address, int count, int size) {
+  return address + int64_t{count} * size;
+}
+
 template <int kBytes>
-void LoadWords(const void* from, uint32_t* words) {
+void LoadWords(const void* from, uint32_t* words, bool wanted = true) {
+  std::fill_n(words, (kBytes + 3) / 4, 0);
+  if (!wanted) return;
   emulation::CheckAligned(from, kBytes);
-  words[0] = 0;
   std::memcpy(words, from, kBytes);
 }
 template <int kBytes>
@@ -205,6 +217,22 @@ inline char* SharedMemory() { return emulation::grid.shared.data(); }
 inline void AwaitBlock() {
   emulation::Self().state = emulation::Thread::State::kAtBarrier;
   emulation::Yield();
+}
+
+template <bool kTransposed>
+void LoadMatrices(const char* line, uint32_t (&words)[4]) {
+  emulation::CheckAligned(line, 16);
+  uint32_t own[4];
+  std::memcpy(own, line, sizeof own);
+  const auto& lines = emulation::Share({own[0], own[1], own[2], own[3]});
+  const unsigned member = ThreadInBlock() % 32 / 4;
+  const unsigned quarter = ThreadInBlock() % 4;
+  for (unsigned i = 0; i < 4; ++i) {
+    const auto* pair = &lines[i * 8 + 2 * quarter];
+    words[i] = kTransposed ? PickBytes(pair[0][member / 2], pair[1][member / 2],
+                                       member % 2 == 0 ? 0x5410 : 0x7632)
+                           : lines[i * 8 + member][quarter];
+  }
 }
 
 template <bool kReused>
