@@ -257,6 +257,9 @@ GPU = {
         batch=10,
     ),
     "vgg-14-4": replace(_on_gpu["vgg-14-4"], examples=100, loop_target=3),
+    "resnet18": replace(
+        EXPORTED["resnet18"], zoo="resnet18", examples=100, target=2, loop_target=3
+    ),
     # pfl has no gossip.
     DSGD: replace(_ring, cohort=1000, target=2, left_out_peers=("pfl",)),
 }

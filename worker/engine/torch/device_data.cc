@@ -6,6 +6,8 @@
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/where.h>
 
+#include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "worker/flat/formulas.h"
@@ -71,10 +73,13 @@ DeviceTable::DeviceTable(const Job& job, const Table& table, int64_t window, Dev
   y_ = place(host_y_);
 }
 
-int64_t DeviceTable::Admit(int32_t row) {
-  if (window_ == 0) return row;
-  admitted_.push_back(row);
-  return std::ssize(admitted_) - 1;
+void DeviceTable::Admit(absl::Span<const int32_t> rows, int64_t* places) {
+  if (window_ == 0) {
+    std::ranges::copy(rows, places);
+  } else {
+    std::iota(places, places + rows.size(), std::ssize(admitted_));
+    admitted_.insert(admitted_.end(), rows.begin(), rows.end());
+  }
 }
 
 void DeviceTable::Flush() {

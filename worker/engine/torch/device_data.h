@@ -22,8 +22,8 @@ class DeviceTable {
   bool HasRoom(int64_t rows) const {
     return window_ == 0 || std::ssize(admitted_) + rows <= window_;
   }
-  // Where the table's `row` will be after the next `Flush`.
-  int64_t Admit(int32_t row);
+  // Writes where each of the table's `rows` will be after the next `Flush`.
+  void Admit(absl::Span<const int32_t> rows, int64_t* places);
   // Queues the refill behind the work that reads the window now, so the host gathers these rows and
   // sends them while the device trains on the last.
   void Flush();

@@ -30,7 +30,7 @@ TableRange AppendAll(std::vector<int64_t>& table, absl::Span<const int64_t> valu
 }  // namespace
 
 SlotSchedule::SlotSchedule(const Job& job, int64_t slots, std::vector<int> dropout_nodes,
-                           std::function<int64_t(int32_t)> admit)
+                           Admit admit)
     : job_(job),
       optimizer_(job.experiment.client().optimizer()),
       dropout_nodes_(std::move(dropout_nodes)),
@@ -45,6 +45,10 @@ void SlotSchedule::Start(absl::Span<const Visit> visits, absl::Span<const int64_
   active_ = std::min(std::ssize(slots_), std::ssize(positions));
 
   // Each client, longest first, joins the shortest queue.
+  if (active_ == std::ssize(positions)) {
+    for (int64_t slot = 0; slot < active_; ++slot) slots_[slot].queue = {positions[slot]};
+    return;
+  }
   using Load = std::pair<int64_t, int64_t>;
   std::priority_queue<Load, std::vector<Load>, std::greater<>> loads;
   for (int64_t queue = 0; queue < active_; ++queue) loads.emplace(0, queue);
@@ -89,11 +93,15 @@ std::optional<Tick> SlotSchedule::Next(std::vector<int64_t>& table) {
   };
   const ClientBatches& any = std::ranges::find_if(slots_, trains)->batches;
   tick.records = Append(table, [&] {
+    const size_t size =
+        SlotRecord::AgesField(dropout_nodes_.size()) + aged_parts_ + tick.shape.width;
+    const size_t first = table.size();
+    table.resize(first + tick.shape.slots * size);
     // Any other slot repeats a batch that is trained on. Without a client, nobody reads its result.
     for (int64_t i = 0; i < tick.shape.slots; ++i) {
       Slot& slot = slots_[i];
       const bool own = i < active_ && trains(slot);
-      AppendRecord(own ? slot.batches : any, own || !slot.waiting, tick.shape.width, table);
+      WriteRecord(own ? slot.batches : any, own || !slot.waiting, {&table[first + i * size], size});
       if (own) slot.waiting = false;
     }
   });
@@ -126,24 +134,24 @@ StepShape SlotSchedule::NextShape() const {
   return {slots, width, slots_by_size.rbegin()->first < width};
 }
 
-void SlotSchedule::AppendRecord(const ClientBatches& batches, bool counts, int64_t width,
-                                std::vector<int64_t>& table) const {
+void SlotSchedule::WriteRecord(const ClientBatches& batches, bool counts,
+                               absl::Span<int64_t> record) const {
   const absl::Span<const int32_t> rows = batches.rows();
-  table.push_back(counts ? std::ssize(rows) : 0);
-  table.push_back(std::bit_cast<int64_t>(job_.ReturnsGradient()
-                                             ? StepSize<float>{batches.share(), 0}
-                                             : optimizer_.SizeOf(batches.step(), lr_factor_)));
+  int64_t* next = record.begin();
+  *next++ = counts ? std::ssize(rows) : 0;
+  *next++ =
+      std::bit_cast<int64_t>(returns_gradient_ ? StepSize<float>{batches.share(), 0}
+                                               : optimizer_.SizeOf(batches.step(), lr_factor_));
   for (const int node : dropout_nodes_) {
     const uint64_t key = batches.DropoutKey(node);
-    table.insert(table.end(),
-                 {static_cast<int64_t>(key & UINT32_MAX), static_cast<int64_t>(key >> 32)});
+    *next++ = static_cast<int64_t>(key & UINT32_MAX);
+    *next++ = static_cast<int64_t>(key >> 32);
   }
-  for (const int64_t age : batches.ages().first(job_.AgedParts()))
-    table.push_back(age + batches.step());
-  for (const int32_t row : rows) table.push_back(admit_(row));
+  for (const int64_t age : batches.ages().first(aged_parts_)) *next++ = age + batches.step();
+  admit_(rows, next);
+  next += rows.size();
   // Padding repeats a real row, so it is finite wherever the batch is.
-  const int64_t last = table.back();
-  table.insert(table.end(), width - rows.size(), last);
+  std::fill(next, record.end(), next[-1]);
 }
 
 }  // namespace fedflock

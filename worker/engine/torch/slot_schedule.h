@@ -68,10 +68,11 @@ struct Tick {
 // padded, a step is at the size that most slots' batches have, and the other slots wait.
 class SlotSchedule {
  public:
-  // `dropout_nodes` are the numbers of the graph's nodes that need keys. `admit` says where a
-  // training row will be on the device.
-  SlotSchedule(const Job& job, int64_t slots, std::vector<int> dropout_nodes,
-               std::function<int64_t(int32_t)> admit);
+  // Writes where each of some training rows will be on the device.
+  using Admit = std::function<void(absl::Span<const int32_t> rows, int64_t* places)>;
+
+  // `dropout_nodes` are the numbers of the graph's nodes that need keys.
+  SlotSchedule(const Job& job, int64_t slots, std::vector<int> dropout_nodes, Admit admit);
 
   // Plans for those of `visits` that are at `positions`.
   void Start(absl::Span<const Visit> visits, absl::Span<const int64_t> positions, double lr_factor);
@@ -89,13 +90,14 @@ class SlotSchedule {
   };
 
   StepShape NextShape() const;
-  void AppendRecord(const ClientBatches& batches, bool counts, int64_t width,
-                    std::vector<int64_t>& table) const;
+  void WriteRecord(const ClientBatches& batches, bool counts, absl::Span<int64_t> record) const;
 
   const Job& job_;
   const Optimizer optimizer_;
   const std::vector<int> dropout_nodes_;
-  const std::function<int64_t(int32_t)> admit_;
+  const int64_t aged_parts_ = job_.AgedParts();
+  const bool returns_gradient_ = job_.ReturnsGradient();
+  const Admit admit_;
   std::vector<Slot> slots_;
   absl::Span<const Visit> visits_;
   double lr_factor_ = 1;

@@ -13,7 +13,7 @@ StackLane::StackLane(const StackedModel& model, DeviceTable data, int64_t slots,
       rows_per_tick_(slots * model.job.LargestBatch()),
       data_(std::move(data)),
       schedule_(model.job, slots, DropoutNodes(model.job),
-                [this](int32_t row) { return data_.Admit(row); }),
+                std::bind_front(&DeviceTable::Admit, &data_)),
       stack_(model, data_, slots, device),
       lane_(device.NewLane()) {}
 

@@ -170,8 +170,8 @@ class Stacked final : public StackedEngine {
     if (!data) data.emplace(job_, table, kTestBatchesAtOnce * kTestBatchRows, device_);
     std::vector<at::Tensor> kept;
     for (int64_t first = 0; first < std::ssize(rows); first += at_once) {
-      std::vector<int64_t> numbers;
-      for (const int32_t row : rows.subspan(first, at_once)) numbers.push_back(data->Admit(row));
+      std::vector<int64_t> numbers(rows.subspan(first, at_once).size());
+      data->Admit(rows.subspan(first, at_once), numbers.data());
       data->Flush();
       const at::Tensor places = UploadAll(numbers, device_);
       const at::Tensor targets = data->Targets(places);
