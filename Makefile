@@ -15,7 +15,7 @@ export PATH := $(ENV_DIR)/bin:$(CURDIR)/.env-tools/bin:$(PATH)
 export CCACHE_BASEDIR := $(CURDIR)
 export FEDFLOCK_BIN := $(abspath $(BUILD))/bin/fedflock
 
-.PHONY: all env configure install packages demo unit-tests test chaos sanitize sanitized-tests fuzz bench gpu-bundle lint format docs clean
+.PHONY: all env configure install packages demo unit-tests test emulated-gpu chaos sanitize sanitized-tests fuzz bench gpu-bundle lint format docs clean
 
 all: configure
 	@cmake --build $(BUILD)
@@ -58,6 +58,12 @@ unit-tests: all
 test: unit-tests .env-tools/.ready examples/mnist_5k.csv.gz
 	ctest --test-dir $(BUILD) --output-on-failure --progress --no-tests=error -j 2
 	pytest --numprocesses 3 --dist loadfile
+
+# For a build without CUDA.
+emulated-gpu: all
+	@cmake --build $(BUILD) --target emulated_worker
+	cp $(BUILD)/bin/fedflock $(BUILD)/emulated
+	FEDFLOCK_BIN=$(abspath $(BUILD))/emulated/fedflock pytest --numprocesses 2 -m gpu tests/oracle $(ARGS)
 
 chaos: all
 	pytest tests/chaos

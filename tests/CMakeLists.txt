@@ -8,6 +8,19 @@ set_source_files_properties(worker/emulated_gpu.cc PROPERTIES
   COMPILE_DEFINITIONS FEDFLOCK_COMPILER="${CMAKE_CXX_COMPILER}")
 fedflock_test(collective_test FOLDERS collective LINKS fedflock_collective)
 
+# For `make emulated-gpu`: the programs, with a worker whose GPU is emulated.
+if(NOT FEDFLOCK_CUDA_PREFIX)
+  add_executable(emulated_worker EXCLUDE_FROM_ALL
+    ../worker/main.cc worker/emulated_gpu.cc worker/emulated/cuda.cc)
+  target_link_libraries(emulated_worker PRIVATE
+    fedflock_worker CLI11::CLI11 GTest::gtest ${CMAKE_DL_LIBS})
+  target_compile_options(emulated_worker PRIVATE -O0)
+  target_compile_definitions(emulated_worker PRIVATE FEDFLOCK_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  target_link_options(emulated_worker PRIVATE LINKER:--exclude-libs,ALL)
+  set_target_properties(emulated_worker PROPERTIES
+    OUTPUT_NAME fedflock-worker RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/emulated)
+endif()
+
 # Declared in every configuration, so that the linter knows how.
 add_library(absl_locks OBJECT EXCLUDE_FROM_ALL sanitize/absl_locks.cc)
 target_link_libraries(absl_locks PRIVATE absl::synchronization)

@@ -1,5 +1,5 @@
-# After Koloskova and others (2020): sending to every neighbour, with two ways of mixing.
-# The first setting is that of ../gossip/all2all.yaml. docs/papers.md has the results.
+# After Koloskova and others (2020): sending to every neighbour.
+# The settings are those of ../gossip/all2all.yaml. docs/papers.md has the results.
 rounds: 100
 data:
   train: ../gossip/spambase.data
@@ -20,6 +20,4 @@ gossip:
   round_ticks: 100
 evaluation: {every: 10}
 sweep:
-  grid:
-    gossip.mixing: [uniform, metropolis]
   seeds: 5

@@ -29,6 +29,7 @@ class EmulatedKernel final : public Kernel {
 class EmulatedGpu final : public Device, public KernelCompiler {
  public:
   at::Tensor Upload(const at::Tensor& host) override { return host.clone(); }
+  std::string Name() const override { return "emulated GPU"; }
   KernelCompiler* kernels() override { return this; }
   int multiprocessors() const override { return 2; }
   bool has_tensor_cores() const override { return true; }

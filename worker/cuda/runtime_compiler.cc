@@ -5,16 +5,21 @@
 #include <nvrtc.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <thread>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_join.h"
 #include "common/files.h"
 #include "common/sha256.h"
 #include "worker/thread_pool.h"
 
 namespace fedflock {
 namespace {
+
+// Without fused multiply-adds, the server step gives the same bits on every GPU.
+constexpr std::array kOptions{"--std=c++20", "--device-as-default-execution-space", "--fmad=false"};
 
 void Check(nvrtcResult result) {
   TORCH_CHECK(result == NVRTC_SUCCESS, "NVRTC: ", nvrtcGetErrorString(result));
@@ -38,9 +43,10 @@ std::string MachineCode(const std::string& source, const std::string& architectu
     Check(get(program, bytes.data()));
     return bytes;
   };
-  const char* options[] = {architecture.c_str(), "--std=c++20",
-                           "--device-as-default-execution-space"};
-  TORCH_CHECK(nvrtcCompileProgram(program, std::size(options), options) == NVRTC_SUCCESS,
+  std::vector options(kOptions.begin(), kOptions.end());
+  options.push_back(architecture.c_str());
+  TORCH_CHECK(nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data()) ==
+                  NVRTC_SUCCESS,
               "NVRTC cannot compile ", source, fetch(nvrtcGetProgramLogSize, nvrtcGetProgramLog));
   return fetch(nvrtcGetCUBINSize, nvrtcGetCUBIN);
 }
@@ -82,7 +88,8 @@ class RuntimeCompiler final : public KernelCompiler {
     int major = 0;
     int minor = 0;
     Check(nvrtcVersion(&major, &minor));
-    std::string all = absl::StrCat(architecture_, ",", major, ".", minor);
+    std::string all =
+        absl::StrCat(architecture_, ",", major, ".", minor, absl::StrJoin(kOptions, ","));
     for (const KernelFile& file : KernelFiles()) all += file.text;
     toolchain_ = Sha256Hex(all);
   }

@@ -2,6 +2,8 @@
 
 #include <torch/version.h>
 
+#include <cmath>
+
 #include "common/exit.h"
 #include "common/model/graph.h"
 #include "common/protocol.h"
@@ -58,7 +60,7 @@ class Factory {
   }
 
  private:
-  bool OnCpu() const { return device_.torch().is_cpu(); }
+  bool OnCpu() const { return device_.kernels() == nullptr; }
 
   void NoteCpuPrecision(pb::Experiment::Precision precision) {
     if (precision == pb::Experiment::tf32)
@@ -138,8 +140,18 @@ class Factory {
                          return absl::UnimplementedError("on a GPU from before Ampere");
                        }));
     }
-    ASSIGN_OR_RETURN(const MemoryPlan plan,
-                     Plan(MemoryNeeds::OfStack(job_, !OnCpu()), max_clients));
+    // The kernels pad each layer's channels, which makes a narrow model several times as large.
+    const double growth =
+        fused ? static_cast<double>(StateLayout(job_.model, fused->arrangements).float_size()) /
+                    static_cast<double>(StateLayout(job_.model).float_size())
+              : 1;
+    const auto padded = [&](int64_t bytes) {
+      return std::llround(static_cast<double>(bytes) * growth);
+    };
+    share_.wanted_bytes = padded(share_.wanted_bytes);
+    ASSIGN_OR_RETURN(
+        const MemoryPlan plan,
+        Plan(MemoryNeeds::OfStack(job_, padded(StateBytes(job_.model)), !OnCpu()), max_clients));
     std::unique_ptr<StackedEngine> engine = MakeStackedEngine(job_, plan, device_, fused);
     ASSIGN_OR_RETURN(const int lanes, CountLanes(*engine, fused.has_value()));
     engine->SetLanes(lanes);
@@ -177,7 +189,7 @@ class Factory {
 
   const Job& job_;
   const pb::RunOptions& options_;
-  const MemoryShare share_;
+  MemoryShare share_;
   Device& device_;
   PlannedEngine result_;
 };

@@ -32,12 +32,10 @@ int64_t TestRows(const Job& job) {
                                                      std::ssize(job.store.validation_rows())));
 }
 
-}  // namespace
-
-MemoryNeeds MemoryNeeds::OfThreads(const Job& job, int64_t pass_rows, int64_t test_pass_rows) {
+MemoryNeeds NeedsOf(const Job& job, int64_t model, int64_t pass_rows, int64_t test_pass_rows) {
   // A client has its model, its gradient and a partial sum of twice the width; each layer's output
   // has a gradient.
-  const int64_t model = StateBytes(job.model);
+
   const pb::Federated& federated = job.experiment.federated();
   const int64_t guides = job.guidance() == Job::Guidance::kNone ? 0 : 1;
   // A rule other than the mean holds its own clients' updates, and a slice of all the others.
@@ -52,18 +50,24 @@ MemoryNeeds MemoryNeeds::OfThreads(const Job& job, int64_t pass_rows, int64_t te
                         (2 * pass_rows + std::min(test_pass_rows, TestRows(job))) * RowBytes(job)};
 }
 
-MemoryNeeds MemoryNeeds::OfStack(const Job& job, bool on_gpu) {
-  MemoryNeeds needs = OfThreads(job, job.LargestBatch(), 0);
+}  // namespace
+
+MemoryNeeds MemoryNeeds::OfThreads(const Job& job, int64_t pass_rows, int64_t test_pass_rows) {
+  return NeedsOf(job, StateBytes(job.model), pass_rows, test_pass_rows);
+}
+
+MemoryNeeds MemoryNeeds::OfStack(const Job& job, int64_t model, bool on_gpu) {
+  MemoryNeeds needs = NeedsOf(job, model, job.LargestBatch(), 0);
   needs.shared += TestRows(job) * RowBytes(job);
   // Gossip gathers models into stacks, to mix them and on their way to and from the engine.
-  if (job.experiment.has_gossip()) needs.per_client += 4 * StateBytes(job.model);
+  if (job.experiment.has_gossip()) needs.per_client += 4 * model;
   if (on_gpu) {
     // A captured step has memory of its own beside that of its first run.
     needs.per_client *= 2;
     const int64_t sums = 1 + int{job.experiment.federated().algorithm().has_scaffold()} +
                          int{HasFunction(job.model.method(), "server_step")} +
                          std::ranges::count_if(job.model.method().state(), IsMessage);
-    needs.shared += 6 * sums * StateBytes(job.model);
+    needs.shared += 6 * sums * model;
   }
   const Store& store = job.store;
   needs.data = store.train().bytes() + (store.tests_on_training_table() ? 0 : store.test().bytes());

@@ -17,7 +17,8 @@ struct MemoryNeeds {
 
   // For one client a thread, whose passes hold these many rows.
   static MemoryNeeds OfThreads(const Job& job, int64_t pass_rows, int64_t test_pass_rows);
-  static MemoryNeeds OfStack(const Job& job, bool on_gpu);
+  // `model` is the bytes of one model, as the engine lays it out.
+  static MemoryNeeds OfStack(const Job& job, int64_t model, bool on_gpu);
 };
 
 struct MemoryPlan {

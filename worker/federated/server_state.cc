@@ -26,7 +26,7 @@ ServerState::ServerState(const AggregatorOptions& options, ModelState start, Dev
     : layout_(options.layout),
       device_(device),
       fields_(options.layout, options.rank, options.ranks),
-      aggregator_(device.torch().is_cpu()
+      aggregator_(device.kernels() == nullptr
                       ? MakeHostAggregator(options, std::move(start), pool)
                       : MakeTensorAggregator(options, std::move(start), device)),
       coarsenings_(layout_.places().size()) {

@@ -110,7 +110,13 @@ class Value {
   template <bool kAdds, int kCount>
   FEDFLOCK_INLINE void WriteGradient(int index, const PendingGradient<kCount>& dx) const {
     const auto put = [&](int at, Floats<kCount> part) {
-      if constexpr (kAdds) part = part + ReadGradient<kCount>(at);
+      if constexpr (kAdds) {
+        // A norm leaves the gap as it finds it, which may be as a diverged client left it.
+        const Floats<kCount> earlier = ReadGradient<kCount>(at);
+        part = part + Floats<kCount>::Of([&](int i) {
+                 return kChannels == kPitch || at % kPitch + i < kChannels ? earlier[i] : 0.0F;
+               });
+      }
       part.template Store<kGradientBytes>(gradients(), at);
     };
     if constexpr (kPooled) {

@@ -44,11 +44,11 @@ void SlotSchedule::Start(absl::Span<const Visit> visits, absl::Span<const int64_
   lr_factor_ = lr_factor;
   active_ = std::min(std::ssize(slots_), std::ssize(positions));
 
-  // Each client, longest first, joins the shortest queue.
   if (active_ == std::ssize(positions)) {
     for (int64_t slot = 0; slot < active_; ++slot) slots_[slot].queue = {positions[slot]};
     return;
   }
+  // Each client, longest first, joins the shortest queue.
   using Load = std::pair<int64_t, int64_t>;
   std::priority_queue<Load, std::vector<Load>, std::greater<>> loads;
   for (int64_t queue = 0; queue < active_; ++queue) loads.emplace(0, queue);

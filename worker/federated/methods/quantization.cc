@@ -3,6 +3,7 @@
 #include <ATen/ops/floor.h>
 
 #include <cfloat>
+#include <numeric>
 
 #include "worker/federated/methods/methods.h"
 #include "worker/flat/kernels.h"
@@ -44,15 +45,15 @@ class Quantization final : public Method {
   void RoundStack(absl::Span<const uint64_t> keys, const at::Tensor& updates) const {
     const at::Tensor uniforms = context().space.Uniforms(keys);
     for (const TensorPlace& place : places_) {
-      // A stacked engine's tensors are contiguous.
-      const auto part = [&](const at::Tensor& all) {
-        return all.narrow(1, place.offset, ElementCount(place.arrangement.sizes));
-      };
-      const at::Tensor values = part(updates);
-      const at::Tensor low = values.amin(1, /*keepdim=*/true);
-      const at::Tensor step = (values.amax(1, /*keepdim=*/true) - low) / top_;
+      const at::Tensor values = ViewIn(updates, place);
+      Shape within(values.dim() - 1);
+      std::iota(within.begin(), within.end(), 1);
+      // A scalar needs no rounding, and an empty list would stand for all dimensions.
+      if (within.empty()) continue;
+      const at::Tensor low = values.amin(within, /*keepdim=*/true);
+      const at::Tensor step = (values.amax(within, /*keepdim=*/true) - low) / top_;
       values.copy_(RoundedAtRandom(values, low, step, step.clamp_min(FLT_MIN).reciprocal(), top_,
-                                   part(uniforms)));
+                                   ViewIn(uniforms, place)));
     }
   }
 
