@@ -59,7 +59,7 @@ test: unit-tests .env-tools/.ready examples/mnist_5k.csv.gz
 	ctest --test-dir $(BUILD) --output-on-failure --progress --no-tests=error -j 2
 	pytest --numprocesses 3 --dist loadfile
 
-# For a build without CUDA.
+# The oracle's GPU tests, with the kernels run on the CPU. It needs CUDA=1, but no GPU.
 emulated-gpu: all
 	@cmake --build $(BUILD) --target emulated_worker
 	cp $(BUILD)/bin/fedflock $(BUILD)/emulated

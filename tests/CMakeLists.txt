@@ -9,7 +9,7 @@ set_source_files_properties(worker/emulated_gpu.cc PROPERTIES
 fedflock_test(collective_test FOLDERS collective LINKS fedflock_collective)
 
 # For `make emulated-gpu`: the programs, with a worker whose GPU is emulated.
-if(NOT FEDFLOCK_CUDA_PREFIX)
+if(FEDFLOCK_CUDA_PREFIX)
   add_executable(emulated_worker EXCLUDE_FROM_ALL
     ../worker/main.cc worker/emulated_gpu.cc worker/emulated/cuda.cc)
   target_link_libraries(emulated_worker PRIVATE
