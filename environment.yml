@@ -4,18 +4,19 @@ channels:
   - nodefaults
 dependencies:
   # Toolchain
-  - gxx=14
-  - cmake=4
+  - gxx=16
+  - cmake=4.4
   - ninja=1
   - ccache=4
   # Libraries
+  # The latest with a CUDA build on conda-forge. Its Abseil and protobuf decide gRPC and Arrow.
   - pytorch=2.10.0=cpu_mkl*
   - libgrpc=1.78
   - prometheus-cpp=1.3
   - libarrow=24
   - libparquet=24
   - libutf8proc=2
-  - hdf5=1.14
+  - hdf5=2.1
   - rapidjson=1.1
   - libpng=1.6
   - libjpeg-turbo=3
@@ -25,7 +26,7 @@ dependencies:
   - libsqlite=3
   - onednn=3.13=threadpool*
   - libhwy=1.4
-  - cli11=2.6
+  - cli11=2.7
   - yaml-cpp=0.8
   - nlohmann_json=3.12
   - cpp-httplib=0.43
@@ -33,8 +34,7 @@ dependencies:
   # For its plotly.js, which reports embed.
   - plotly=7
   # Tests, and the demo's images
-  - gtest=1.17
-  - gmock=1.17
+  - gtest=1.18
   - python=3.12
   - pytest=9.1
   - pytest-xdist=3

@@ -1,4 +1,4 @@
-cmake_policy(VERSION 3.28...4.4)
+cmake_policy(VERSION 4.4)
 
 # Runs during `cmake --install`. Copies into the prefix's FOLDER the libraries that the built
 # PROGRAM links and those in OPENED, and makes the installed program look for them there alone.

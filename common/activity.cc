@@ -22,7 +22,7 @@ pb::Activity::Span MakeSpan(Phase phase, absl::Time begin, absl::Time end) {
 double SecondsIn(const pb::Activity& activity, absl::Span<const Phase> phases) {
   double seconds = 0;
   for (const pb::Activity::Span& span : activity.spans()) {
-    if (std::ranges::count(phases, span.phase()) > 0) seconds += span.seconds();
+    if (std::ranges::contains(phases, span.phase())) seconds += span.seconds();
   }
   return seconds;
 }

@@ -19,12 +19,12 @@ std::vector<const pb::Function*> MetricsOf(const pb::UserMethod& method) {
 
 bool Reads(const pb::Function* function, std::string_view input) {
   return function != nullptr &&
-         std::ranges::count(function->inputs(), input, &pb::Function::Port::name) > 0;
+         std::ranges::contains(function->inputs(), input, &pb::Function::Port::name);
 }
 
 bool Returns(const pb::Function* function, std::string_view output) {
   return function != nullptr &&
-         std::ranges::count(function->outputs(), output, &pb::Function::Port::name) > 0;
+         std::ranges::contains(function->outputs(), output, &pb::Function::Port::name);
 }
 
 bool ActsInRounds(const pb::UserMethod& method) {

@@ -35,7 +35,7 @@ void AddScores(absl::Span<const pb::Report> reports, pb::RoundMetrics& metrics) 
   }
   // As in a federated run, the two always come together.
   const auto has = [&](std::string_view name) {
-    return std::ranges::count(first.scores(), name, &RoundReport::Score::name) > 0;
+    return std::ranges::contains(first.scores(), name, &RoundReport::Score::name);
   };
   if (has("test_loss") && !has("test_accuracy")) AddFigure("test_accuracy", NAN, metrics);
   metrics.mutable_figures()->MergeFrom(first.mean_model());

@@ -87,7 +87,7 @@ absl::Status CheckClasses(const pb::Model& options, pb::ModelGraph& model, const
 void ChooseIgnoredLabel(pb::Model& options, const Store& store) {
   if (options.has_ignore_label() || !HasClasses(options)) return;
   const auto pads = [](const Table& table) {
-    return std::ranges::find(table.y, kUsualPadding) != table.y.end();
+    return std::ranges::contains(table.y, kUsualPadding);
   };
   if (store.vocabulary() > 0 && store.train().targets > 1) {
     options.set_ignore_label(0);

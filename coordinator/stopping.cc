@@ -56,7 +56,7 @@ std::vector<std::string> FiguresOf(const pb::Experiment& experiment, const pb::M
 }
 
 absl::Status CheckFigure(const pb::Stop& stop, absl::Span<const std::string> names) {
-  if (std::ranges::count(names, stop.metric()) > 0) return absl::OkStatus();
+  if (std::ranges::contains(names, stop.metric())) return absl::OkStatus();
   return BadInput(
       "stop.metric: this run cannot watch `", stop.metric(), "`; ",
       names.empty() ? "it has no test or validation set" : SuggestName(stop.metric(), names));

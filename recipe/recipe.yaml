@@ -18,7 +18,7 @@ requirements:
     - ${{ compiler("c") }}
     - ${{ compiler("cxx") }}
     - ${{ stdlib("c") }}
-    - cmake 4.*
+    - cmake 4.4.*
     - ninja 1.*
     # Files of theirs go into the package: plotly.js and the demo's images.
     - python 3.12.*
@@ -30,7 +30,7 @@ requirements:
     - prometheus-cpp 1.3.*
     - libarrow 24.*
     - libparquet 24.*
-    - hdf5 1.14.*
+    - hdf5 2.1.*
     - rapidjson 1.1.*
     - libpng 1.6.*
     - libjpeg-turbo 3.*
@@ -41,13 +41,12 @@ requirements:
     - libsqlite 3.*
     - onednn 3.13.* threadpool*
     - libhwy 1.4.*
-    - cli11 2.6.*
+    - cli11 2.7.*
     - yaml-cpp 0.8.*
     - nlohmann_json 3.12.*
     - cpp-httplib 0.43.*
     - inja 3.5.*
-    - gtest 1.17.*
-    - gmock 1.17.*
+    - gtest 1.18.*
     # libgrpc decides their versions. They are linked directly, so the package must pin them.
     - libabseil
     - libprotobuf
@@ -56,7 +55,7 @@ requirements:
     - libtorch 2.10.0.* cpu_mkl*
     - onednn 3.13.* threadpool*
   ignore_run_exports:
-    from_package: [gtest, gmock]
+    from_package: [gtest]
 
 tests:
   - script:

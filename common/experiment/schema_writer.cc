@@ -20,7 +20,7 @@ void WriteMessage(const Message& message, YAML::Emitter& out);
 std::string RealText(double value) {
   std::string text = std::format("{}", value);
   const size_t exponent = text.find('e');
-  if (exponent != std::string::npos && text.find('.') == std::string::npos) {
+  if (exponent != std::string::npos && !text.contains('.')) {
     text.insert(exponent, ".0");
   }
   return text;

@@ -129,7 +129,7 @@ std::map<std::string, std::string> FlatSettings(const Setting& root) {
 absl::Status PlaceSetting(std::string_view dotted, Setting value, Setting& root) {
   const std::string& origin = value.origin;
   const std::vector<std::string> path = absl::StrSplit(dotted, '.');
-  if (std::ssize(path) > kMaxDepth || std::ranges::count(path, "") > 0)
+  if (std::ssize(path) > kMaxDepth || std::ranges::contains(path, ""))
     return BadInput(origin, ": expected a KEY.PATH such as client.optimizer.lr, found `", dotted,
                     "`");
   Setting* target = &root;

@@ -75,7 +75,7 @@ TensorView ViewOf(const std::vector<Held>& values, const pb::StateTensor& tensor
 
 }  // namespace
 
-bool IsFloat(DType type) { return DTypeName(type).find('F') != std::string_view::npos; }
+bool IsFloat(DType type) { return DTypeName(type).contains('F'); }
 
 absl::StatusOr<TensorValues> ReadTensor(const pb::StateTensor& tensor, const TensorView& view) {
   if (!std::ranges::equal(view.shape, tensor.shape())) {
@@ -127,7 +127,7 @@ absl::StatusOr<Weights> ParseWeights(const pb::ModelGraph& model, std::string_vi
     names.insert(names.end(), tensor.aliases().begin(), tensor.aliases().end());
   }
   for (const auto& [name, view] : file.tensors) {
-    if (std::ranges::find(names, name) != names.end()) continue;
+    if (std::ranges::contains(names, name)) continue;
     return BadInput("the model has no tensor `", name, "`; ", SuggestName(name, names));
   }
   Weights weights;

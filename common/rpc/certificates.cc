@@ -76,7 +76,7 @@ absl::Status CheckTlsIdentity(const TlsIdentity& identity) {
   const std::vector<Certificate> chain = ParseCertificates(identity.certificates);
   if (chain.empty()) return BadInput("expected a certificate in PEM, found none");
   // The certificates go to every client.
-  if (identity.certificates.find("PRIVATE KEY") != std::string::npos)
+  if (identity.certificates.contains("PRIVATE KEY"))
     return BadInput("expected only certificates in their file, found a private key too");
   // Without this, OpenSSL would ask on the terminal.
   const auto no_password = [](char*, int, int, void*) { return -1; };

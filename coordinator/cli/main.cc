@@ -31,12 +31,12 @@ void AddEngineFlags(CLI::App& command, Flags& flags) {
   command
       .add_option_function<std::string>(
           "--engine", [&](const std::string& name) { flags.run.set_engine(kEngines.at(name)); },
-          "What trains the clients; auto is native on a CPU")
+          "What trains the clients; auto is native where that can run the model")
       ->check(CLI::IsMember(kEngines));
   command
       .add_option_function<int>(
           "--stack", [&](int stack) { flags.run.set_stack(stack); },
-          "Clients that the torch engine trains as one batched computation")
+          "Clients that train as one batched computation")
       ->check(CLI::Range(1, kMaxStack));
   command
       .add_option_function<int>(
@@ -240,7 +240,7 @@ absl::Status Main(int argc, char** argv) {
 
   std::vector<std::string> names;
   for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
-  if (!first.empty() && !first.starts_with('-') && std::ranges::count(names, first) == 0) {
+  if (!first.empty() && !first.starts_with('-') && !std::ranges::contains(names, first)) {
     return BadInput("unknown command `", first, "`; ", SuggestName(first, names));
   }
   ParseOrExit(app, argc, argv);

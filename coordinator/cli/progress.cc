@@ -37,7 +37,7 @@ std::string WhyEmpty(const pb::RoundMetrics& round) {
   const auto dropped =
       std::ranges::find(round.counts(), "dropped_clients", &pb::RoundMetrics::Count::name);
   const bool is_private =
-      std::ranges::count(round.measures(), "epsilon", &pb::RoundMetrics::Figure::name) > 0;
+      std::ranges::contains(round.measures(), "epsilon", &pb::RoundMetrics::Figure::name);
   std::string_view why =
       is_private ? "no client with data was drawn" : "none of its clients has data";
   if (dropped != round.counts().end() && dropped->value() > 0)
@@ -57,7 +57,7 @@ std::string DescribeStart(const pb::RunEvent::Started& started) {
   std::vector<std::string> devices;
   std::vector<int> threads;
   for (const pb::WorkerInfo& worker : started.workers()) {
-    if (std::ranges::count(devices, worker.device()) == 0) devices.push_back(worker.device());
+    if (!std::ranges::contains(devices, worker.device())) devices.push_back(worker.device());
     threads.push_back(worker.threads());
   }
   std::string text =

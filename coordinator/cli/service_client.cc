@@ -18,7 +18,7 @@ pb::RunRef RefTo(int64_t run) {
 absl::Status AddChunk(const pb::FileChunk& chunk, const fs::path& folder,
                       std::unique_ptr<PendingFile>& file) {
   const fs::path name = chunk.name();
-  if (name.is_absolute() || std::ranges::count(name, "..") > 0)
+  if (name.is_absolute() || std::ranges::contains(name, ".."))
     return absl::InternalError("the coordinator named a file outside the run's folder");
   if (file == nullptr) {
     RETURN_IF_ERROR(MakeFolder((folder / name).parent_path()));

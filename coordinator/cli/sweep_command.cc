@@ -116,7 +116,7 @@ class Sweeper {
       // The folder of a run from an earlier sweep may have been removed.
       ASSIGN_OR_RETURN(const std::vector<std::string> names,
                        client_.Fetch(task.run, out_ / task.folder));
-      if (std::ranges::count(names, kSummaryFile) > 0) return ended;
+      if (std::ranges::contains(names, kSummaryFile)) return ended;
     }
     return absl::NotFoundError(absl::StrCat("the coordinator has no results of run ", task.run));
   }

@@ -42,7 +42,7 @@ absl::Status CollectAxes(const Setting& grid, const std::string& prefix,
       return BadInput(where, ": expected a list of one or more values, found ", FlowText(axis));
     if (axis.key == "seed")
       return BadInput(where, ": expected seeds in `sweep.seeds`, found them in the grid");
-    if (std::ranges::count(axes, axis.key, &Setting::key) > 0)
+    if (std::ranges::contains(axes, axis.key, &Setting::key))
       return BadInput(where, ": expected the key once, found it twice");
     axes.push_back(std::move(axis));
   }

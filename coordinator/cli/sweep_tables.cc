@@ -25,7 +25,7 @@ double NumberIn(const Json& row, const std::string& name) {
 void AddFigureNames(const Json& row, Cells& names) {
   for (const auto& [name, value] : row.items()) {
     if (name != "round" && !IsSpread(name) && !value.is_array() &&
-        std::ranges::count(names, name) == 0)
+        !std::ranges::contains(names, name))
       names.push_back(name);
   }
 }

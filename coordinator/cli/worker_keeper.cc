@@ -55,7 +55,7 @@ void WorkerKeeper::Keep() {
     const std::vector<pb::WorkerInfo> attached = server_.pool().List();
     for (Child& child : children_) {
       if (status.ok())
-        status = Tend(child, std::ranges::count(attached, child.id, &pb::WorkerInfo::pid) > 0);
+        status = Tend(child, std::ranges::contains(attached, child.id, &pb::WorkerInfo::pid));
     }
     if (status.ok()) continue;
     {

@@ -179,7 +179,7 @@ class Translator {
     std::string labels;
     if (options_.loss() == pb::Model::own) {
       labels = options_.has_labels_input() ? options_.labels_input() : names.back();
-      if (names.size() < 2 || std::ranges::count(names, labels) == 0) {
+      if (names.size() < 2 || !std::ranges::contains(names, labels)) {
         return BadInput(
             "expected an input for the features, and for `loss: own` one for the labels",
             options_.has_labels_input() ? " named " + labels : "", ", found ",
@@ -361,7 +361,7 @@ class Translator {
       ASSIGN_OR_RETURN(const TensorFacts facts, FactsOf(name, scope));
       result_.facts[own] = facts;
       misrecords_states_ = misrecords_states_ || (IsRecurrent(op) && facts.sizes.size() == 4);
-      if (std::ranges::count(facts.sizes, -1) > 0 && IsAllowed(op)) node.set_op(op + " by a mask");
+      if (std::ranges::contains(facts.sizes, -1) && IsAllowed(op)) node.set_op(op + " by a mask");
       if (!first || facts.batch_dimensions == 0) continue;
       const Shape shape =
           facts.is_by_row ? facts.RowShape() : Shape{ElementCount(facts.sizes) / batch_size_};

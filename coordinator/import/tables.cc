@@ -187,7 +187,7 @@ absl::StatusOr<Tables> LoadTables(const pb::Data& data, const BlobStore& blobs) 
   // Only reading a database tells which splits it has.
   const std::string split = TestSplit(data);
   if (!sources.test && WantsOwnTestSplit(data) && split != sources.train.split &&
-      std::ranges::count(train.splits, split) > 0) {
+      std::ranges::contains(train.splits, split)) {
     sources.test = sources.train;
     sources.test->role = "test";
     sources.test->split = split;

@@ -145,6 +145,12 @@ TEST_P(FusedStepTest, StridesAndDilations) {
       .ExpectAgreement(device());
 }
 
+TEST_P(FusedStepTest, AStrideTogetherWithADilation) {
+  Study({1, 12, 13},
+        Conv(3, "1") + Conv(4, "3", "stride: [2, 3], dilation: 2, padding: 1") + Head())
+      .ExpectAgreement(device());
+}
+
 TEST_P(FusedStepTest, PoolsAndActivations) {
   Study({2, 15, 14},
         "{kind: dropout, p: 0.1}, " + Conv(5, "2") +
@@ -199,8 +205,8 @@ TEST(Fuse, NamesWhatItCannotRun) {
     return std::string(Fuse(Study({1, 20, 20}, layers, overrides).job()).status().message());
   };
   EXPECT_EQ(refusal(Head(), {"precision=fp16"}), "fp16");
-  EXPECT_THAT(refusal(Conv(2, "1") + Conv(2, "2", "stride: 2, dilation: 2") + Head()),
-              testing::HasSubstr("both a stride and a dilation"));
+  EXPECT_THAT(refusal(Conv(2, "1") + Conv(2, "2", "stride: 5") + Head()),
+              testing::HasSubstr("so long a stride"));
   EXPECT_THAT(refusal(Conv(2, "1") + "{kind: max_pool2d, kernel_size: 17}, " + Head()),
               testing::HasSubstr("max-pool"));
 }

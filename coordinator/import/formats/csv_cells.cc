@@ -80,7 +80,7 @@ MissingValues::MissingValues(const pb::Data& keys)
 }
 
 bool MissingValues::Has(std::string_view cell) const {
-  return IsAlwaysMissing(cell) || std::ranges::count(words_, cell) > 0 ||
+  return IsAlwaysMissing(cell) || std::ranges::contains(words_, cell) ||
          (!numbers_.empty() && Has(static_cast<float>(CellValue(cell).value_or(NAN))));
 }
 

@@ -32,7 +32,7 @@ class MissingValues {
   explicit MissingValues(const pb::Data& keys);
 
   bool Has(std::string_view cell) const;
-  bool Has(float number) const { return std::ranges::count(numbers_, number) > 0; }
+  bool Has(float number) const { return std::ranges::contains(numbers_, number); }
 
  private:
   std::vector<std::string> words_;

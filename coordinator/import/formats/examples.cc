@@ -9,7 +9,7 @@
 namespace fedflock {
 
 absl::Status CheckSize(absl::Span<const int64_t> shape, int64_t value_bytes) {
-  if (shape.empty() || std::ranges::count(shape, 0) > 0) {
+  if (shape.empty() || std::ranges::contains(shape, 0)) {
     return BadInput("expected at least one row of values, found the shape ", ShapeText(shape));
   }
   if (shape[0] > kMaxRows)

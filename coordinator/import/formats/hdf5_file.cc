@@ -68,7 +68,7 @@ absl::StatusOr<std::vector<std::string>> NamesIn(const Handle& group) {
 
 absl::StatusOr<Handle> OpenMember(const Handle& group, const std::string& name) {
   // With a slash, a name would be a path, and could lead through any link.
-  if (name.find('/') != std::string::npos) return BadInput("expected a name, found a path");
+  if (name.contains('/')) return BadInput("expected a name, found a path");
   H5L_info2_t link{};
   if (H5Lget_info2(*group, name.c_str(), &link, H5P_DEFAULT) < 0) return Damaged();
   if (link.type != H5L_TYPE_HARD) {

@@ -6,7 +6,7 @@ namespace fedflock {
 namespace {
 
 bool Has(const std::vector<std::string>& names, std::string_view name) {
-  return std::ranges::find(names, name) != names.end();
+  return std::ranges::contains(names, name);
 }
 
 // The array that `key` was `given`, or else the first of the `usual` ones that there is, if any.

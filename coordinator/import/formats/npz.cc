@@ -24,7 +24,7 @@ absl::Status ReadNpz(std::string_view bytes, Reading& reading) {
   ASSIGN_OR_RETURN(const ArrayChoice choice, ChooseArrays(names, reading));
   const std::vector<std::string> chosen = choice.Names();
   const auto is_chosen = [&](const std::string& member) {
-    return std::ranges::count(chosen, ArrayName(member)) > 0;
+    return std::ranges::contains(chosen, ArrayName(member));
   };
   ASSIGN_OR_RETURN(const auto members, ReadZip(bytes, is_chosen));
   std::vector<NamedArray> arrays;

@@ -116,7 +116,7 @@ absl::Status ForEachRecord(const RecordText& text, const RecordLayout& layout,
     if (std::ssize(cells) < layout.width || row.width() > layout.width) {
       return BadInput("expected the header's ", layout.width, " columns, found ", row.width());
     }
-    if (IsTotal(cells[0]) && std::ranges::count(layout.columns, 0) == 0)
+    if (IsTotal(cells[0]) && !std::ranges::contains(layout.columns, 0))
       return BadInput("expected data, found a row of totals. Remove it");
     fields.clear();
     for (const int64_t column : layout.columns) {

@@ -31,7 +31,7 @@ auto Words(std::string_view text) {
 }
 
 absl::Status CheckIsText(std::string_view text) {
-  if (text.find('\0') == std::string_view::npos) return absl::OkStatus();
+  if (!text.contains('\0')) return absl::OkStatus();
   return BadInput("expected text, found a zero byte");
 }
 

@@ -65,7 +65,7 @@ class TableMaker {
     for (Row& row : rows) {
       for (std::string& cell : row) {
         if (no_commas) absl::StrReplaceAll({{",", ""}}, &cell);
-        if (cell.find(delimiter[0]) != std::string::npos) cell = absl::StrCat("\"", cell, "\"");
+        if (cell.contains(delimiter[0])) cell = absl::StrCat("\"", cell, "\"");
         if (cell.empty()) cell = gap;
       }
       absl::StrAppend(&text, absl::StrJoin(row, delimiter), ending);

@@ -137,7 +137,7 @@ TEST_F(Features, HeldOutRowsHaveNoSayInHowTrainingRowsAreSeen) {
   const auto table = [](int64_t seed, const std::vector<int32_t>& spoiled) {
     std::string text;
     for (int row = 0; row < kRows; ++row) {
-      const bool spoil = std::ranges::count(spoiled, row) > 0;
+      const bool spoil = std::ranges::contains(spoiled, row);
       RandomStream random(seed, Purpose::kSample, {row, spoil});
       for (int feature = 0; feature < 3; ++feature) {
         const std::string value = absl::StrCat(random.Below(100) + (spoil ? 5000 : 0));

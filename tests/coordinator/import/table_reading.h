@@ -11,7 +11,7 @@
 namespace fedflock {
 
 MATCHER_P(IsBadInput, part, "") {
-  return absl::IsInvalidArgument(arg) && arg.message().find(part) != std::string_view::npos;
+  return absl::IsInvalidArgument(arg) && arg.message().contains(part);
 }
 
 // `keys` is a `Data` in protobuf's text format. `training` makes the files a test set.

@@ -32,8 +32,6 @@ absl::Status CheckStage(const Stage& stage, bool input_learns, int64_t batch) {
     if (product->kernel.area() * product->in.pitch > kMaxValues / product->out.pitch)
       return refuse("so large a weight");
     if (input_learns && product->stride.area() > kMaxStrideArea) return refuse("so long a stride");
-    if (input_learns && product->stride != Extent{} && product->dilation != Extent{})
-      return refuse("a convolution with both a stride and a dilation");
   }
   const auto* pool = std::get_if<PoolSpec>(&stage.spec);
   if (pool != nullptr && pool->kind == PoolSpec::Kind::kMax && pool->kernel.area() > kMaxWindowArea)

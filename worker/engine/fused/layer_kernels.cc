@@ -3,6 +3,7 @@
 #include <array>
 #include <bit>
 #include <ranges>
+#include <utility>
 
 #include "worker/engine/fused/products.h"
 
@@ -42,13 +43,13 @@ int FunctionOf(const LayerSpec& spec) {
   constexpr int kFunctions[] = {kernels::kTanh, kernels::kSigmoid, kernels::kGelu,
                                 kernels::kGeluTanh};
   const auto* activation = std::get_if<Activation>(&spec);
-  return activation == nullptr ? kernels::kIdentity : kFunctions[static_cast<int>(*activation)];
+  return activation == nullptr ? kernels::kIdentity : kFunctions[std::to_underlying(*activation)];
 }
 
 kernels::PoolShape ShapeOf(const PoolSpec& spec) {
   // In the order of `PoolSpec::Kind`.
   constexpr int kKinds[] = {kernels::kMaxPool, kernels::kAveragePool, kernels::kAdaptivePool};
-  return {kKinds[static_cast<int>(spec.kind)], PairOf(spec.kernel), PairOf(spec.stride),
+  return {kKinds[std::to_underlying(spec.kind)], PairOf(spec.kernel), PairOf(spec.stride),
           PairOf(spec.padding), spec.count_padding ? 1 : 0};
 }
 

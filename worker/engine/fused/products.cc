@@ -1,5 +1,7 @@
 #include "worker/engine/fused/products.h"
 
+#include <numeric>
+
 #include "worker/engine/fused/fused_graph.h"
 
 namespace fedflock {
@@ -17,21 +19,29 @@ Patches Images(int bytes, Pair image, int pitch) {
   return {bytes, pitch, image.area() * pitch, pitch, image};
 }
 
-// Along one axis, the input pixels `phase`, `phase + stride` and so on.
+// Along one axis, the input pixels `phase`, `phase + stride` and so on, and the taps that reach
+// them.
 struct Phase {
-  Phase(int phase, const ProductSpec& spec, int64_t Extent::* axis)
-      : pixels(Groups(static_cast<int>(spec.in.image.*axis) - phase,
-                      static_cast<int>(spec.stride.*axis))),
-        first_tap(static_cast<int>((phase + spec.padding.*axis) % (spec.stride.*axis))),
-        taps(Groups(static_cast<int>(spec.kernel.*axis) - first_tap,
-                    static_cast<int>(spec.stride.*axis))),
-        first_output(static_cast<int>((phase + spec.padding.*axis) / (spec.stride.*axis))) {}
+  Phase(int phase, const ProductSpec& spec, int64_t Extent::* axis) {
+    const auto stride = static_cast<int>(spec.stride.*axis);
+    const auto dilation = static_cast<int>(spec.dilation.*axis);
+    const auto kernel = static_cast<int>(spec.kernel.*axis);
+    const int framed = phase + static_cast<int>(spec.padding.*axis);
+    pixels = Groups(static_cast<int>(spec.in.image.*axis) - phase, stride);
+    while (first_tap < kernel && (framed - first_tap * dilation) % stride != 0) ++first_tap;
+    tap_step = stride / std::gcd(stride, dilation);
+    taps = Groups(kernel - first_tap, tap_step);
+    first_output = (framed - first_tap * dilation) / stride;
+    output_step = -tap_step * dilation / stride;
+  }
 
   int pixels;
-  int first_tap;
+  int first_tap = 0;
+  int tap_step;
   int taps;
-  // The output pixel whose first tap lies on the first of them.
+  // The output pixel that reads the first of them through the first tap, and how it moves by tap.
   int first_output;
+  int output_step;
 };
 
 LayerProducts::InputGradient InputGradientOf(const ProductSpec& spec, Pair phase, int bytes,
@@ -45,7 +55,7 @@ LayerProducts::InputGradient InputGradientOf(const ProductSpec& spec, Pair phase
   gradients.grid = {down.pixels, across.pixels};
   gradients.kernel = {down.taps, across.taps};
   gradients.origin = {down.first_output, across.first_output};
-  gradients.dilation = PairOf({-spec.dilation.height, -spec.dilation.width});
+  gradients.dilation = {down.output_step, across.output_step};
   // Each input channel has the kernel as an image of output channels.
   const Patches weights{.channels = out_pitch,
                         .example_step = out_pitch,
@@ -53,7 +63,7 @@ LayerProducts::InputGradient InputGradientOf(const ProductSpec& spec, Pair phase
                         .image = PairOf(spec.kernel),
                         .kernel = gradients.kernel,
                         .origin = {down.first_tap, across.first_tap},
-                        .dilation = PairOf(spec.stride)};
+                        .dilation = {down.tap_step, across.tap_step}};
   Patches places = Images(bytes, PairOf(spec.in.image), in_pitch);
   places.grid = gradients.grid;
   places.stride = PairOf(spec.stride);

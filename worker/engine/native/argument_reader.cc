@@ -42,7 +42,7 @@ std::optional<std::string_view> ArgumentReader::Unread() const {
   std::optional<std::string_view> first;
   for (const auto& [name, argument] : node_->arguments()) {
     if (argument.value_case() == pb::Argument::VALUE_NOT_SET ||
-        std::ranges::find(read_, &argument) != read_.end()) {
+        std::ranges::contains(read_, &argument)) {
       continue;
     }
     if (!first || name < *first) first = name;

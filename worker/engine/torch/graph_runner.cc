@@ -69,7 +69,7 @@ at::ScalarType TorchType(DType type) {
   constexpr at::ScalarType kInOrder[] = {at::kDouble, at::kLong,     at::kFloat, at::kInt,
                                          at::kHalf,   at::kBFloat16, at::kShort, at::kByte,
                                          at::kChar,   at::kBool};
-  return kInOrder[static_cast<int>(type)];
+  return kInOrder[std::to_underlying(type)];
 }
 
 }  // namespace
