@@ -13,6 +13,7 @@ CUDA_DIR := $(if $(filter 1,$(CUDA)),$(CURDIR)/.env-cuda)
 READY := .env/.ready $(if $(CUDA_DIR),.env-cuda/.ready)
 export PATH := $(ENV_DIR)/bin:$(CURDIR)/.env-tools/bin:$(PATH)
 export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_SLOPPINESS := pch_defines,time_macros
 export FEDFLOCK_BIN := $(abspath $(BUILD))/bin/fedflock
 
 .PHONY: all env configure install packages demo unit-tests test emulated-gpu chaos sanitize sanitized-tests fuzz bench gpu-bundle lint format docs clean
@@ -98,7 +99,7 @@ lint: all
 	scripts/lint.sh $(BUILD) $(FILES)
 
 format: env
-	git ls-files -co --exclude-standard '*.cc' '*.h' | xargs clang-format -i
+	git ls-files -co --exclude-standard '*.cc' '*.h' '*.cuh' | xargs clang-format -i
 	ruff format
 
 docs: env

@@ -1,20 +1,45 @@
+# Precompiles what nearly every source includes, and any further arguments. That saves a third of a
+# build's time.
+function(fedflock_precompile target)
+  target_precompile_headers(${target} PRIVATE
+    <algorithm> <cmath> <filesystem> <functional> <map> <ranges> <thread>
+    <absl/container/flat_hash_map.h> <absl/status/statusor.h> <absl/strings/str_format.h>
+    <absl/strings/str_join.h> <absl/synchronization/mutex.h> <proto/messages.pb.h> ${ARGN})
+  # For ccache.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)
+endfunction()
+
+# Gives the sources that follow `options` of their own, which a precompiled header would not match.
+function(fedflock_compile_with options)
+  set_source_files_properties(${ARGN} PROPERTIES
+    COMPILE_OPTIONS "${options}" SKIP_PRECOMPILE_HEADERS ON)
+endfunction()
+
 # A static library of every source in FOLDERS, other than a main.cc.
 function(fedflock_library name)
-  cmake_parse_arguments(ARG "" "" "FOLDERS;LINKS" ${ARGN})
+  cmake_parse_arguments(ARG "" "" "FOLDERS;LINKS;PRECOMPILE" ${ARGN})
   list(TRANSFORM ARG_FOLDERS APPEND /*.cc)
   file(GLOB sources CONFIGURE_DEPENDS ${ARG_FOLDERS})
   list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
   add_library(${name} STATIC ${sources})
   target_link_libraries(${name} PUBLIC ${ARG_LINKS})
+  list(LENGTH sources count)
+  if(count GREATER 5)
+    fedflock_precompile(${name} ${ARG_PRECOMPILE})
+  endif()
 endfunction()
 
 # A GoogleTest program of every source in FOLDERS.
 function(fedflock_test name)
-  cmake_parse_arguments(ARG "" "" "FOLDERS;LINKS" ${ARGN})
+  cmake_parse_arguments(ARG "" "" "FOLDERS;LINKS;PRECOMPILE" ${ARGN})
   list(TRANSFORM ARG_FOLDERS APPEND /*.cc)
   file(GLOB sources CONFIGURE_DEPENDS ${ARG_FOLDERS})
   add_executable(${name} EXCLUDE_FROM_ALL ${sources})
   target_link_libraries(${name} PRIVATE ${ARG_LINKS} GTest::gmock_main)
+  list(LENGTH sources count)
+  if(count GREATER 2)
+    fedflock_precompile(${name} <gmock/gmock.h> ${ARG_PRECOMPILE})
+  endif()
   # Unoptimised tests compile in half the time, and spend theirs in the libraries.
   target_compile_options(${name} PRIVATE -O0)
   target_compile_definitions(${name} PRIVATE FEDFLOCK_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

@@ -9,11 +9,11 @@ set_source_files_properties(build_info.cc PROPERTIES COMPILE_DEFINITIONS
 fedflock_library(fedflock_model
   FOLDERS experiment model
   LINKS fedflock_base yaml-cpp::yaml-cpp hwy::hwy hwy::hwy_contrib)
-set_source_files_properties(model/auc.cc PROPERTIES COMPILE_OPTIONS -O3)
+fedflock_compile_with(-O3 model/auc.cc)
 
 fedflock_library(fedflock_rpc
   FOLDERS rpc
   LINKS fedflock_base fedflock_services prometheus-cpp::core absl::log_globals absl::log_initialize)
 target_link_libraries(fedflock_rpc PRIVATE httplib::httplib)
 # The library is one large header, and serves a few requests a minute.
-set_source_files_properties(rpc/metrics_server.cc PROPERTIES COMPILE_OPTIONS -O0)
+fedflock_compile_with(-O0 rpc/metrics_server.cc)

@@ -1,7 +1,8 @@
 add_subdirectory(import)
 add_subdirectory(exported)
 
-fedflock_library(fedflock_coordinator FOLDERS . federated report runs LINKS fedflock_model fedflock_rpc)
+fedflock_library(fedflock_coordinator FOLDERS . federated report runs LINKS fedflock_model fedflock_rpc
+  PRECOMPILE <proto/services.pb.h>)
 target_link_libraries(fedflock_coordinator PRIVATE SQLite3::SQLite3 gRPC::grpc++_reflection absl::crc32c
   pantor::inja)
 
@@ -14,7 +15,8 @@ set_source_files_properties(report/assets.cc PROPERTIES
   OBJECT_DEPENDS "${page_files};${CMAKE_CURRENT_BINARY_DIR}/plotly.js.gz"
   COMPILE_OPTIONS "-Wa,-I${page};-Wa,-I${CMAKE_CURRENT_BINARY_DIR}")
 
-fedflock_library(fedflock_cli FOLDERS cli LINKS fedflock_coordinator fedflock_exported)
+fedflock_library(fedflock_cli FOLDERS cli LINKS fedflock_coordinator fedflock_exported
+  PRECOMPILE <proto/services.grpc.pb.h>)
 
 add_executable(fedflock cli/main.cc)
 target_link_libraries(fedflock PRIVATE fedflock_cli CLI11::CLI11)

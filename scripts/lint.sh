@@ -8,7 +8,7 @@ build=$1
 shift
 tracked() { git ls-files --cached --others --exclude-standard "$@"; }
 
-tracked '*.cc' '*.h' | xargs clang-format --dry-run --Werror
+tracked '*.cc' '*.h' '*.cuh' | xargs clang-format --dry-run --Werror
 ruff check --quiet
 ruff format --check --quiet
 mypy
@@ -22,8 +22,12 @@ for file in "$@" "${all[@]}"; do
   if grep -q "\"file\": \".*/$source\"" "$build/compile_commands.json"; then sources+=("$source"); fi
 done
 ((${#sources[@]} > 0)) || exit 0
+# Clang cannot read GCC's precompiled headers, and without them it also finds missing includes.
+mkdir -p "$build/tidy"
+sed -E 's/ -include [^ ]*cmake_pch[^ ]*| -fpch-preprocess//g' "$build/compile_commands.json" \
+  > "$build/tidy/compile_commands.json"
 # One instruction set is enough for reading Highway's kernels. GCC finds the environment's
 # headers by itself, so the build's commands do not name them.
 printf '%s\n' "${sources[@]}" | sort -u |
-  xargs -P "$(nproc)" -n 1 clang-tidy -p "$build" --quiet --extra-arg=-DHWY_COMPILE_ONLY_STATIC \
-    --extra-arg="-idirafter$PWD/.env/include"
+  xargs -P "$(nproc)" -n 1 clang-tidy -p "$build/tidy" --quiet \
+    --extra-arg=-DHWY_COMPILE_ONLY_STATIC --extra-arg="-idirafter$PWD/.env/include"

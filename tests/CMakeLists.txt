@@ -3,7 +3,8 @@ add_subdirectory(fuzz)
 
 fedflock_test(common_test FOLDERS common LINKS fedflock_model fedflock_rpc)
 fedflock_test(coordinator_test FOLDERS coordinator LINKS fedflock_coordinator)
-fedflock_test(worker_test FOLDERS worker LINKS fedflock_worker ${CMAKE_DL_LIBS})
+fedflock_test(worker_test FOLDERS worker LINKS fedflock_worker ${CMAKE_DL_LIBS}
+  PRECOMPILE <ATen/core/Tensor.h>)
 set_source_files_properties(worker/emulated_gpu.cc PROPERTIES
   COMPILE_DEFINITIONS FEDFLOCK_COMPILER="${CMAKE_CXX_COMPILER}")
 fedflock_test(collective_test FOLDERS collective LINKS fedflock_collective)

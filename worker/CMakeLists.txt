@@ -3,7 +3,8 @@ fedflock_library(fedflock_collective
   LINKS fedflock_rpc torch::torch DNNL::dnnl hwy::hwy)
 fedflock_library(fedflock_worker
   FOLDERS . engine engine/fused engine/learners engine/native engine/torch engine/user federated federated/methods flat gossip
-  LINKS fedflock_model fedflock_collective absl::crc32c)
+  LINKS fedflock_model fedflock_collective absl::crc32c
+  PRECOMPILE <ATen/core/Tensor.h> <ATen/TensorOperators.h>)
 
 # Kernels are built for AVX-512, AVX2 and the baseline (NEON on Arm), and chosen at run time.
 target_compile_definitions(fedflock_collective PUBLIC
@@ -12,10 +13,9 @@ target_compile_options(fedflock_collective PRIVATE -fopenmp-simd)
 target_compile_options(fedflock_worker PRIVATE -fopenmp-simd)
 set(vectorize -O3 -fno-math-errno -fno-trapping-math)
 file(GLOB native_kernels CONFIGURE_DEPENDS engine/learners/*.cc engine/native/*.cc gossip/scores.cc gossip/learner_merges.cc)
-set_source_files_properties(${native_kernels} PROPERTIES COMPILE_OPTIONS "${vectorize}")
+fedflock_compile_with("${vectorize}" ${native_kernels})
 # Without fused multiply-adds, the server step gives the same bits on every CPU.
-set_source_files_properties(flat/kernels.cc flat/optimizer.cc PROPERTIES COMPILE_OPTIONS
-  "${vectorize};-ffp-contract=off")
+fedflock_compile_with("${vectorize};-ffp-contract=off" flat/kernels.cc flat/optimizer.cc)
 
 if(FEDFLOCK_CUDA_PREFIX)
   file(GLOB kernel_files CONFIGURE_DEPENDS kernels/* flat/formulas.h)
