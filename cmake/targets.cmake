@@ -1,5 +1,5 @@
 # Precompiles what nearly every source includes, and any further arguments. That saves a third of a
-# build's time.
+# build's time, but takes 300 MB, which a target of a few sources is not worth.
 function(fedflock_precompile target)
   target_precompile_headers(${target} PRIVATE
     <algorithm> <cmath> <filesystem> <functional> <map> <ranges> <thread>
@@ -24,7 +24,7 @@ function(fedflock_library name)
   add_library(${name} STATIC ${sources})
   target_link_libraries(${name} PUBLIC ${ARG_LINKS})
   list(LENGTH sources count)
-  if(count GREATER 5)
+  if(count GREATER 8)
     fedflock_precompile(${name} ${ARG_PRECOMPILE})
   endif()
 endfunction()
@@ -37,7 +37,7 @@ function(fedflock_test name)
   add_executable(${name} EXCLUDE_FROM_ALL ${sources})
   target_link_libraries(${name} PRIVATE ${ARG_LINKS} GTest::gmock_main)
   list(LENGTH sources count)
-  if(count GREATER 2)
+  if(count GREATER 8)
     fedflock_precompile(${name} <gmock/gmock.h> ${ARG_PRECOMPILE})
   endif()
   # Unoptimised tests compile in half the time, and spend theirs in the libraries.

@@ -41,7 +41,7 @@ void AddEngineFlags(CLI::App& command, Flags& flags) {
   command
       .add_option_function<int>(
           "--streams", [&](int streams) { flags.run.set_streams(streams); },
-          "Streams that share those clients; by default, what a trial finds fastest")
+          "Streams that share those clients; by default 1, or what a trial finds fastest")
       ->check(CLI::Range(1, kMaxStreams));
   command
       .add_option_function<int>(

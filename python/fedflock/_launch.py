@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -41,6 +42,12 @@ class Request:
     coordinator: str | None
     # Flags of the command line, by name. None and False leave one out.
     options: Mapping[str, object]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.credentials, str | os.PathLike | None):
+            # Its value may hold the token, so the message leaves it out.
+            kind = type(self.credentials).__name__
+            raise BadInput(f"credentials: expected the path of the file, found a {kind}")
 
     def flags(self) -> list[str]:
         options = dict(self.options)

@@ -182,6 +182,7 @@ def test_errors_are_those_of_the_command_line(tmp_path, served):
         ({"train": DATA, "resume": True}, "`out`"),
         ({"train": DATA, "wokers": 2}, "wokers"),
         ({"train": DATA, "credentials": "nowhere"}, "nowhere"),
+        ({"credentials": {"token": "secret"}}, "path of the file, found a dict$"),
     ],
 )
 def test_bad_arguments_are_named(tmp_path, arguments, words):

@@ -265,7 +265,7 @@ def test_own_certificate(serve, certify, experiment, tmp_path, names, authoritie
     server.add_workers(2)
     remote = server.submit(experiment, tmp_path / "remote")
     assert remote.model_bytes == run(experiment).model_bytes
-    from_python = package.run(experiment, credentials=server.credentials, progress=False)
+    from_python = package.run(experiment, credentials=server.file, progress=False)
     assert from_python.summary["model_hash"] == remote.summary["model_hash"]
     with open_channel(server.address) as plain:
         code = outcome(call, plain, server.methods["Status"], f"Bearer {server.token}")
