@@ -85,7 +85,7 @@ absl::StatusOr<Division> DivideRows(const pb::Data& data, const CachedTable& tra
       {"data.test_fraction", data.test_fraction(), {seed, Purpose::kTestSplit}},
       {"data.validation_fraction", data.validation_fraction(), {seed, Purpose::kValidationSplit}}};
   const pb::Data::SplitBy split = SplitOf(data);
-  ASSIGN_OR_RETURN(std::optional<IdColumn>&& named, NamedClients(data, train));
+  ASSIGN_OR_RETURN(std::optional<IdColumn> && named, NamedClients(data, train));
 
   Division division;
   std::vector<int32_t> rows = NumbersBelow(train.table.rows);

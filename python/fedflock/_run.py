@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import json
 import tempfile
+import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -131,5 +133,7 @@ def run(
     with tempfile.TemporaryDirectory(prefix="fedflock-") as scratch:
         folder = Path(scratch if out is None else out).absolute()
         with launch(request, folder) as launched:
+            # It takes about as long as the workers do to start, and `Result.metrics` needs it.
+            threading.Thread(target=importlib.import_module, args=["pandas"]).start()
             _follow(launched, request, folder, progress)
         return Result(folder, None if out is None else folder)

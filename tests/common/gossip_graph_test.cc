@@ -105,7 +105,7 @@ TEST(Generators, DrawTheFixedGraphs) {
   EXPECT_THAT(ListsOf(Draw("torus {}", 12))[3], ElementsAre(0, 2, 7, 11));
   EXPECT_THAT(ListsOf(Draw("torus { rows: 4 }", 12))[3], ElementsAre(0, 4, 5, 6));
   EXPECT_THAT(ListsOf(Draw("exponential {}", 8))[5], ElementsAre(1, 6, 7));
-  for (const auto [round, peer] : {std::pair(1, 1), {2, 2}, {3, 4}, {4, 1}}) {
+  for (const auto& [round, peer] : {std::pair(1, 1), {2, 2}, {3, 4}, {4, 1}}) {
     EXPECT_THAT(ListsOf(Draw("exponential { one_peer: true }", 8, 1, round))[0], ElementsAre(peer));
   }
 }
