@@ -61,7 +61,7 @@ absl::StatusOr<pb::RunStatus> RunQueue::Add(const pb::Submission& submission,
         absl::StrCat("the queue is full, with ", kMaxWaiting, " runs"));
   ASSIGN_OR_RETURN(pb::RunStatus status, records_.Add(submission));
 
-  Enqueue(status, submission, place.value_or(PlaceOf(status.run())));
+  Enqueue(status, submission, std::move(place).value_or(PlaceOf(status.run())));
   return status;
 }
 

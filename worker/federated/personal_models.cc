@@ -110,6 +110,7 @@ absl::Status ScoreClients(const MethodContext& context, const pb::Command::Round
       context.personal->rows.Read(clients, context.personal->form.PartsOf(models));
     if (tunes) RETURN_IF_ERROR(FineTune(context, plan.round(), clients, models, cancelled));
     std::vector<Query> queries;
+    queries.reserve(clients.size());
     for (int64_t i = 0; i < std::ssize(clients); ++i)
       queries.push_back({differ ? i : 0, job.store.LocalTestRows(clients[i])});
     RETURN_IF_ERROR((two_classes ? ScoreWithMargins : ScoreSums)(context, models, queries, report));
