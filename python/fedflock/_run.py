@@ -7,7 +7,7 @@ import functools
 import importlib
 import json
 import tempfile
-import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -132,8 +132,8 @@ def run(
     request = Request(experiment, model, train, test, method, credentials, coordinator, options)
     with tempfile.TemporaryDirectory(prefix="fedflock-") as scratch:
         folder = Path(scratch if out is None else out).absolute()
-        with launch(request, folder) as launched:
+        with ThreadPoolExecutor(1) as helper, launch(request, folder) as launched:
             # It takes about as long as the workers do to start, and `Result.metrics` needs it.
-            threading.Thread(target=importlib.import_module, args=["pandas"]).start()
+            helper.submit(importlib.import_module, "pandas")
             _follow(launched, request, folder, progress)
         return Result(folder, None if out is None else folder)
