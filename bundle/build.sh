@@ -46,7 +46,7 @@ archive=build/gpu-bundle.tar.xz
 limit=$((40 << 20))
 rm -f $archive
 tar --create --directory $build --sort name --owner 0 --group 0 gpu-bundle |
-  xz --threads 1 --x86 --lzma2=preset="${XZ_LEVEL:-6}" > $archive.part
+  xz --threads 1 --x86 --lzma2=preset="${XZ_LEVEL:-9}" > $archive.part
 size=$(stat --format %s $archive.part)
 if ((size >= limit)); then
   echo "The bundle is $size bytes and must be under $limit; see $stage" >&2
