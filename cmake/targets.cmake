@@ -1,6 +1,11 @@
 # Precompiles what nearly every source includes, and any further arguments. That saves a third of a
 # build's time, but takes 300 MB, which a target of a few sources is not worth.
 function(fedflock_precompile target)
+  get_target_property(sources ${target} SOURCES)
+  list(LENGTH sources count)
+  if(count LESS_EQUAL 8)
+    return()
+  endif()
   target_precompile_headers(${target} PRIVATE
     <algorithm> <cmath> <filesystem> <functional> <map> <ranges> <thread>
     <absl/container/flat_hash_map.h> <absl/status/statusor.h> <absl/strings/str_format.h>
@@ -23,10 +28,7 @@ function(fedflock_library name)
   list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
   add_library(${name} STATIC ${sources})
   target_link_libraries(${name} PUBLIC ${ARG_LINKS})
-  list(LENGTH sources count)
-  if(count GREATER 8)
-    fedflock_precompile(${name} ${ARG_PRECOMPILE})
-  endif()
+  fedflock_precompile(${name} ${ARG_PRECOMPILE})
 endfunction()
 
 # A GoogleTest program of every source in FOLDERS.
@@ -36,10 +38,7 @@ function(fedflock_test name)
   file(GLOB sources CONFIGURE_DEPENDS ${ARG_FOLDERS})
   add_executable(${name} EXCLUDE_FROM_ALL ${sources})
   target_link_libraries(${name} PRIVATE ${ARG_LINKS} GTest::gmock_main)
-  list(LENGTH sources count)
-  if(count GREATER 8)
-    fedflock_precompile(${name} <gmock/gmock.h> ${ARG_PRECOMPILE})
-  endif()
+  fedflock_precompile(${name} <gmock/gmock.h> ${ARG_PRECOMPILE})
   # Unoptimised tests compile in half the time, and spend theirs in the libraries.
   target_compile_options(${name} PRIVATE -O0)
   target_compile_definitions(${name} PRIVATE FEDFLOCK_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

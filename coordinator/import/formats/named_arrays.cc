@@ -1,25 +1,23 @@
 #include "coordinator/import/formats/named_arrays.h"
 
+#include <algorithm>
+
 #include "coordinator/import/formats/image.h"
 
 namespace fedflock {
 namespace {
 
-bool Has(const std::vector<std::string>& names, std::string_view name) {
-  return std::ranges::contains(names, name);
-}
-
 // The array that `key` was `given`, or else the first of the `usual` ones that there is, if any.
 absl::StatusOr<std::string> Choose(const std::vector<std::string>& names, std::string_view key,
                                    const std::string& given,
                                    std::initializer_list<std::string_view> usual) {
-  if (Has(names, given)) return given;
+  if (std::ranges::contains(names, given)) return given;
   if (!given.empty()) {
     return BadInput("data.", key, ": expected the array ", Quoted(given), ", found ",
                     ListNames(names));
   }
   for (const std::string_view name : usual) {
-    if (Has(names, name)) return std::string(name);
+    if (std::ranges::contains(names, name)) return std::string(name);
   }
   return "";
 }
@@ -168,7 +166,7 @@ std::vector<std::string> ArrayChoice::Names() const {
   all.insert(all.end(), {label, client});
   std::vector<std::string> names;
   for (const std::string& name : all) {
-    if (!name.empty() && !Has(names, name)) names.push_back(name);
+    if (!name.empty() && !std::ranges::contains(names, name)) names.push_back(name);
   }
   return names;
 }
@@ -200,7 +198,8 @@ absl::StatusOr<ArrayChoice> ChooseArrays(const std::vector<std::string>& names,
   }
   ASSIGN_OR_RETURN(choice.label, Choose(names, "label", keys.label(), {"y", "label", "labels"}));
   // A test file need not name clients.
-  if (reading.training != nullptr && !keys.client().empty() && !Has(names, keys.client()))
+  if (reading.training != nullptr && !keys.client().empty() &&
+      !std::ranges::contains(names, keys.client()))
     return choice;
   ASSIGN_OR_RETURN(choice.client, Choose(names, "client", keys.client(), {"client"}));
   return choice;
