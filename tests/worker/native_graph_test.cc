@@ -114,7 +114,7 @@ class NativeGraphTest : public testing::Test {
     for (batches.Start({}); batches.Next();) {
       FloatBuffer step(floats.size());
       const bool in_place = network->CanStepInPlace(std::ssize(batches.rows()));
-      network->AddGradient(batches, state, -0.25F, in_place ? floats.data() : step.data());
+      network->AddGradient(batches, state, -rate_, in_place ? floats.data() : step.data());
       for (size_t i = 0; i < floats.size(); ++i) floats[i] += step[i];
     }
     std::vector<float> results(store_.ClientSize(0) * 3);
@@ -141,6 +141,7 @@ class NativeGraphTest : public testing::Test {
     EXPECT_THAT(status.message(), testing::HasSubstr(reason));
   }
 
+  float rate_ = 0.25;
   TempFolder folder_;
   pb::Experiment experiment_ = ParseExperiment("client: {batch_size: 6}", "test").value();
   pb::ModelGraph model_;
@@ -192,6 +193,23 @@ TEST_F(NativeGraphTest, AValueMayBeAddedToItself) {
   Layers layers;
   layers.Flatten().Linear(7).Named("a").Plus("a").Relu().Linear(7).Plus("a").Linear(3);
   ExpectAgreement(layers);
+}
+
+// The first layer is wide enough for windows, which end with an epoch or with the last step.
+TEST_F(NativeGraphTest, WindowsOfStepsGiveTheWeightsOfSingleSteps) {
+  const TempFolder folder;
+  store_ = RandomStore(folder, kShape, {0, 47});
+  // At the usual rate so wide a layer oscillates, which magnifies rounding.
+  rate_ = 0.02;
+  Layers layers;
+  layers.Flatten().Linear(197).Sigmoid().Linear(3);
+  for (const char* client :
+       {"batch_size: 5", "batch_size: 16, epochs: 2", "batch_size: 4, max_steps: 3",
+        "batch_size: 7, epochs: 2, max_steps: 9", "batch_size: 1"}) {
+    SCOPED_TRACE(client);
+    experiment_ = ParseExperiment(absl::StrCat("client: {", client, "}"), "test").value();
+    ExpectAgreement(layers);
+  }
 }
 
 TEST_F(NativeGraphTest, RunsBlockedConvolutionsOnEverySmallImage) {

@@ -5,8 +5,14 @@
 #include "common/experiment/schema.h"
 #include "common/model/graph.h"
 #include "common/user_method.h"
+#include "worker/flat/optimizer.h"
 
 namespace fedflock {
+
+bool Job::StepsPlainly() const {
+  return !ReturnsGradient() && AgedParts() == 0 &&
+         Optimizer(experiment.client().optimizer()).IsPlain();
+}
 
 int64_t Job::LargestBatch() const {
   const int64_t size = experiment.client().batch_size();

@@ -29,6 +29,8 @@ struct Job {
 
   // Whether clients return their mean gradient and take no step.
   bool ReturnsGradient() const { return experiment.federated().algorithm().has_fedsgd(); }
+  // Whether a step only takes a multiple of the gradient from the weights, guidance aside.
+  bool StepsPlainly() const;
   bool HasSmallLearner() const { return IsSmallLearner(experiment.model()); }
   // How many parts of the model have their gradient divided by their age; 0 for none.
   int64_t AgedParts() const { return experiment.gossip().node().partitioned().parts(); }
@@ -98,9 +100,9 @@ class ClientBatches {
   absl::Span<const int32_t> rows() const {
     return absl::MakeSpan(order_).subspan(position_, batch_size_);
   }
-  // Those of the next batch, where this epoch has one.
-  absl::Span<const int32_t> upcoming_rows() const {
-    return absl::MakeSpan(order_).subspan(position_ + rows().size(), batch_size_);
+  // Those of this batch and of the visit's later ones, up to the end of the epoch.
+  absl::Span<const int32_t> remaining_rows() const {
+    return absl::MakeSpan(order_).subspan(position_, (steps_ - step_ + 1) * batch_size_);
   }
   // This batch's part of the client's rows.
   float share() const {

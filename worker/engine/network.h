@@ -24,6 +24,8 @@ class Network {
 
   // Adds `scale` times the mean gradient of the batch to `target`, updates the buffers of `state`,
   // and returns the sum of the losses. `target` may be the weights themselves if `CanStepInPlace`.
+  // It must be, in a job that steps plainly and has no guidance; some weights may then lag until
+  // the visit's last batch.
   virtual double AddGradient(const ClientBatches& batch, HostState state, float scale,
                              float* target) = 0;
   virtual bool CanStepInPlace(int64_t rows) const = 0;

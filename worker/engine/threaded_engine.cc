@@ -126,8 +126,7 @@ class Trainer {
   const Optimizer optimizer_;
   std::unique_ptr<Network> network_;
   const absl::Span<const int32_t> part_of_;
-  const bool steps_plainly_ = job_.HasSmallLearner() ||
-                              (!job_.ReturnsGradient() && optimizer_.IsPlain() && part_of_.empty());
+  const bool steps_plainly_ = job_.HasSmallLearner() || job_.StepsPlainly();
   ClientBatches batches_;
   ModelState state_;
   const Job::Guidance guidance_ = job_.guidance();

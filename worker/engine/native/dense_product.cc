@@ -28,7 +28,7 @@ constexpr int64_t kRowBlock = 60;
 constexpr int64_t kWeightBlock = 32'768;
 // The weights' gradient passes over dy's zeros, given this many inputs and no denser a dy.
 constexpr int64_t kSparseInputs = 256;
-constexpr double kMaxDensity = 0.5;
+constexpr double kMaxDensity = 0.7;
 
 constexpr hn::CappedTag<float, kOutputs> kQuad;
 using Quad = hn::Vec<decltype(kQuad)>;

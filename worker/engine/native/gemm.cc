@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "common/shape.h"
+#include "worker/prefetch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "worker/engine/native/gemm.cc"
@@ -36,6 +37,9 @@ void MultiplyTiles(const Gemm& gemm, int64_t row, int64_t tiles) {
       a[r] = gemm.a + gemm.row_offsets[row + r];
       for (Vector& sum : sums[r]) sum = Zeros();
     }
+    // The rows of a large C lie too far apart for the hardware to foresee.
+    for (int r = 0; r < kRows && gemm.start_stride != 0; ++r)
+      Prefetch(gemm.start + (row + r) * gemm.start_stride, sizeof sums[r]);
     const float* b = gemm.b;
     const int64_t b_stride = gemm.b_stride;
     const int64_t* offset = gemm.depth_offsets;

@@ -6,6 +6,7 @@
 #include "absl/functional/overload.h"
 #include "common/protocol.h"
 #include "worker/engine/native/gradients.h"
+#include "worker/engine/native/lookahead.h"
 #include "worker/engine/native/plan.h"
 #include "worker/engine/native/pointwise.h"
 #include "worker/engine/user/row_function.h"
@@ -46,6 +47,24 @@ std::unique_ptr<Layer> MakeLayer(const Stage& stage, int64_t max_rows, bool bf16
       stage.spec);
 }
 
+// Null unless the first stage alone reads the examples, nothing else touches its weights between
+// steps, and a window pays. A random crop is drawn by step, and bf16 rounds the weight at each.
+std::unique_ptr<Lookahead> MakeLookahead(const Job& job, const Plan& plan, int64_t pass_rows) {
+  if (!job.StepsPlainly() || pass_rows < job.LargestBatch() ||
+      job.guidance() != Job::Guidance::kNone || job.Augments() ||
+      job.experiment.precision() == pb::Experiment::bf16)
+    return nullptr;
+  const auto reads_examples = [](const Stage& stage) {
+    return stage.input == 0 || stage.addend == 0;
+  };
+  const auto* product = std::get_if<ProductSpec>(&plan.stages[0].spec);
+  if (product == nullptr || std::ranges::count_if(plan.stages, reads_examples) > 1) return nullptr;
+  ProductSpec spec = *product;
+  spec.relu = plan.stages[0].relu;
+  spec.max_rows = pass_rows;
+  return Lookahead::WindowFor(spec) == 0 ? nullptr : std::make_unique<Lookahead>(spec);
+}
+
 template <typename T>
 T* At(T* buffer, int64_t offset) {
   return offset < 0 || buffer == nullptr ? nullptr : buffer + offset;
@@ -53,8 +72,11 @@ T* At(T* buffer, int64_t offset) {
 
 class NativeNetwork final : public Network {
  public:
-  NativeNetwork(const Job& job, const Plan& plan, const StateLayout& layout, int64_t pass_rows)
+  // `lookahead` is the first stage's layer, unless it is null.
+  NativeNetwork(const Job& job, const Plan& plan, const StateLayout& layout, int64_t pass_rows,
+                std::unique_ptr<Lookahead> lookahead = nullptr)
       : job_(job),
+        lookahead_(lookahead.get()),
         input_(plan.input),
         relu_on_input_(plan.relu_on_input),
         pass_rows_(pass_rows),
@@ -68,7 +90,10 @@ class NativeNetwork final : public Network {
         return layout.OffsetOf(ArgumentOf(*stage.node, name).tensor());
       };
       Step& step = steps_.emplace_back(
-          stage, MakeLayer(stage, pass_rows, job.experiment.precision() == pb::Experiment::bf16),
+          stage,
+          lookahead != nullptr
+              ? std::exchange(lookahead, nullptr)
+              : MakeLayer(stage, pass_rows, job.experiment.precision() == pb::Experiment::bf16),
           FloatBuffer(pass_rows * stage.out.size()), offset("weight"), offset("bias"),
           offset("running_mean"), offset("running_var"));
       step.x = ValueAt(stage.input);
@@ -103,11 +128,18 @@ class NativeNetwork final : public Network {
         if (step.weight < 0 && step.layer != nullptr)
           step.pass.dropout_key = batch.DropoutKey(step.stage.number);
       }
-      if (batch.step() == 1) PrefetchRows(table, rows);
-      Gather(std::ssize(rows),
-             [&](int64_t i, float* out) { gatherer_.Gather(batch, first + i, out); });
+      const absl::Span<const int32_t> remaining = batch.remaining_rows().subspan(first);
+      const size_t gathered = lookahead_ == nullptr ? rows.size() : lookahead_->window();
+      if (batch.step() == 1) PrefetchRows(table, remaining.subspan(0, gathered));
+      if (lookahead_ == nullptr) {
+        Gather(std::ssize(rows), x_.data(), input_.size(),
+               [&](int64_t i, float* out) { gatherer_.Gather(batch, first + i, out); });
+      } else if (batch.step() == 1 || lookahead_->settled()) {
+        BeginWindow(remaining.subspan(0, gathered));
+      }
       // In two halves, since a core can wait for only so many lines at once.
-      const absl::Span<const int32_t> upcoming = batch.upcoming_rows().subspan(0, pass_rows_);
+      const absl::Span<const int32_t> upcoming =
+          remaining.subspan(std::min(gathered, remaining.size()), pass_rows_);
       PrefetchRows(table, upcoming.first(upcoming.size() / 2));
       Forward();
       float* dy = gradients_.Borrow();
@@ -126,8 +158,7 @@ class NativeNetwork final : public Network {
     for (int64_t first = 0; first < std::ssize(all); first += pass_rows_) {
       const absl::Span<const int32_t> rows = all.subspan(first, pass_rows_);
       for (Step& step : steps_) Bind(step, std::ssize(rows), state.floats);
-      Gather(std::ssize(rows),
-             [&](int64_t i, float* out) { gatherer_.Gather(table, rows[i], out); });
+      Gather(table, rows, x_.data(), input_.size());
       Forward();
       for (int64_t i = 0; i < std::ssize(rows); ++i)
         outputs = std::copy_n(&last.y[i * last.stage.out.pitch], last.stage.out.channels, outputs);
@@ -169,18 +200,27 @@ class NativeNetwork final : public Network {
 
   // `write` gives an example in PyTorch's order.
   template <typename Write>
-  void Gather(int64_t rows, Write write) {
+  void Gather(int64_t rows, float* x, int64_t stride, Write write) {
     const int64_t pixels = input_.pixels();
     const bool same_order = pixels == 1 || input_.pitch == 1;
     for (int64_t i = 0; i < rows; ++i) {
-      float* out = &x_[i * input_.size()];
+      float* out = x + i * stride;
       write(i, same_order ? out : example_.data());
       for (int64_t channel = 0; !same_order && channel < input_.channels; ++channel) {
         for (int64_t pixel = 0; pixel < pixels; ++pixel)
           out[pixel * input_.pitch + channel] = example_[channel * pixels + pixel];
       }
     }
-    if (relu_on_input_) Relu(x_.data(), rows * input_.size());
+    if (relu_on_input_) Relu(x, rows * stride);
+  }
+  void Gather(const Table& table, absl::Span<const int32_t> rows, float* x, int64_t stride) {
+    Gather(std::ssize(rows), x, stride,
+           [&](int64_t i, float* out) { gatherer_.Gather(table, rows[i], out); });
+  }
+
+  void BeginWindow(absl::Span<const int32_t> rows) {
+    Gather(job_.store.train(), rows, lookahead_->examples(), lookahead_->stride());
+    lookahead_->Begin(steps_[0].pass, std::ssize(rows));
   }
 
   void Forward() {
@@ -235,6 +275,7 @@ class NativeNetwork final : public Network {
   }
 
   const Job& job_;
+  Lookahead* const lookahead_;
   const std::unique_ptr<RowFunction> user_loss_ = RowFunction::LossOf(job_);
   const Geometry input_;
   const bool relu_on_input_;
@@ -260,7 +301,8 @@ absl::StatusOr<NetworkSource> NativeNetworks(const Job& job) {
       StateLayout(job.model, plans.train.arrangements), train_rows, eval_rows,
       [=, &job](Mode mode, const StateLayout& layout) {
         return mode == Mode::kTrain
-                   ? std::make_unique<NativeNetwork>(job, plans.train, layout, train_rows)
+                   ? std::make_unique<NativeNetwork>(job, plans.train, layout, train_rows,
+                                                     MakeLookahead(job, plans.train, train_rows))
                    : std::make_unique<NativeNetwork>(job, plans.eval, layout, eval_rows);
       }};
 }

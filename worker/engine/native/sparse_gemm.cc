@@ -6,6 +6,7 @@
 
 #include "worker/engine/native/gemm.h"
 #include "worker/flat/layout.h"
+#include "worker/prefetch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "worker/engine/native/sparse_gemm.cc"
@@ -66,6 +67,7 @@ void AddPanel(const SparseGemm& panel, const Terms& terms) {
     Vector sums[kRuns * kVectors];
 #pragma GCC unroll 18
     for (Vector& sum : sums) sum = Zeros();
+    if (kRuns == 1 && row + 1 < rows) Prefetch(c + terms.c_rows[row + 1], sizeof sums);
     const int64_t end = terms.ends[row];
     do {
       const Vector left = Splat(terms.values[term]);
