@@ -65,6 +65,14 @@ bool IsConstant(const pb::Argument& argument) {
          std::ranges::all_of(argument.list().items(), IsConstant);
 }
 
+// On a CPU, ATen's group norm of a channels-last image works through one pixel of one group at a
+// time. Where that fills no vector, it is faster to reorder the image there and back.
+bool HasNarrowGroups(const c10::Stack& arguments) {
+  const at::Tensor& x = arguments[0].toTensor();
+  return x.is_cpu() && !x.is_contiguous() && x.is_contiguous(at::MemoryFormat::ChannelsLast) &&
+         x.size(1) < 8 * arguments[1].toInt();
+}
+
 at::ScalarType TorchType(DType type) {
   constexpr at::ScalarType kInOrder[] = {at::kDouble, at::kLong,     at::kFloat, at::kInt,
                                          at::kHalf,   at::kBFloat16, at::kShort, at::kByte,
@@ -218,6 +226,10 @@ void GraphRunner::Call(const Step& step, const GraphInputs& inputs, c10::Stack& 
     stack = {IsInPlace(step.node.op()) ? stack[0].toTensor().copy_(written) : written};
   } else if (step.role == Role::kEmbedding && stacked) {
     stack = {Embedding(stack)};
+  } else if (name == "group_norm" && !stacked && HasNarrowGroups(stack)) {
+    stack[0] = stack[0].toTensor().contiguous();
+    step.op->callBoxed(stack);
+    stack[0] = stack[0].toTensor().contiguous(at::MemoryFormat::ChannelsLast);
   } else if (step.role == Role::kDropout) {
     stack = {dropout(stack[0].toTensor(), stack[1].toDouble(), 0)};
   } else if (step.role == Role::kChannelDropout) {
