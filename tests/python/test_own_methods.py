@@ -196,6 +196,23 @@ def test_a_client_whose_results_are_not_finite_counts_for_nothing(tmp_path, serv
     assert (result.state_dict["0.weight"].item(), result.metrics.diverged_clients[0]) == (6, [1])
 
 
+class Cancelling(fedflock.Method):
+    small = fedflock.Message(shape=(), combine="sum")
+    large = fedflock.Message(shape=(), combine="sum")
+
+    def send(self, examples):
+        sign = 2 * examples - 3
+        return {"small": sign * 2.0**10, "large": sign * 2.0**22}
+
+    def server_step(self, update, small, large):
+        return update + small + large
+
+
+def test_messages_that_need_different_ranges_end_their_round(tmp_path, served):
+    path = regression(tmp_path, [1] * 3, [6, 9, 9], [0, 1, 1])
+    assert fedflock.run(path, method=Cancelling(), **served).state_dict["0.weight"].item() == 8
+
+
 class Smoothed(fedflock.Method):
     class_weights = torch.tensor([1.0, 2.0, 0.5])
 
@@ -222,6 +239,25 @@ def test_a_loss_and_a_metric_match_pytorch(tmp_path, served, setup):
     assert result.metrics.loc[0, ["train_loss", "test_top2"]].tolist() == pytest.approx(
         [loss.item(), top2.item()]
     )
+
+
+class Missed(fedflock.Method):
+    def metric_missed(self, output, target):
+        return 1 - output.softmax(1).gather(1, target[:, None])[:, 0]
+
+
+def test_stopping_on_a_metric_needs_its_direction(tmp_path, served):
+    def run_with(**direction):
+        stop = {"metric": "test_missed"} | direction
+        path = MethodCase({"clients_per_round": "all"}).write(tmp_path, rounds=3, stop=stop)
+        return fedflock.run(path, method=Missed(), **served)
+
+    with pytest.raises(fedflock.BadInput, match="lower_is_better"):
+        run_with()
+    for lower, best_of in ((True, min), (False, max)):
+        result = run_with(lower_is_better=lower)
+        assert result.metrics["test_missed"].nunique() == 3
+        assert result.summary["best"]["value"] == best_of(result.metrics["test_missed"])
 
 
 class Huber(fedflock.Method):

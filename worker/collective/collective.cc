@@ -11,15 +11,24 @@ absl::StatusOr<at::Tensor> SumOnHost(Collective& collective, Device& device,
   return device.Download(values).Wait();
 }
 
+absl::StatusOr<std::vector<int64_t>> SumAll(Collective& collective, Device& device,
+                                            std::vector<int64_t> values) {
+  if (collective.size() == 1) return values;
+  ASSIGN_OR_RETURN(const at::Tensor sums, SumOnHost(collective, device, UploadAll(values, device)));
+  std::copy_n(sums.const_data_ptr<int64_t>(), values.size(), values.begin());
+  return values;
+}
+
 absl::StatusOr<std::vector<int64_t>> GatherAll(Collective& collective, Device& device,
                                                absl::Span<const int64_t> values) {
   // Each rank fills its own part, to which the others add zeros.
   std::vector<int64_t> all(values.size() * collective.size());
   std::ranges::copy(values, all.data() + values.size() * collective.rank());
-  if (collective.size() == 1) return all;
-  ASSIGN_OR_RETURN(const at::Tensor sums, SumOnHost(collective, device, UploadAll(all, device)));
-  std::copy_n(sums.const_data_ptr<int64_t>(), all.size(), all.begin());
-  return all;
+  return SumAll(collective, device, std::move(all));
+}
+
+absl::Status Barrier(Collective& collective, Device& device) {
+  return SumAll(collective, device, {0}).status();
 }
 
 }  // namespace fedflock

@@ -42,9 +42,15 @@ class Collective {
 // Sums the int64 `values` on `device` over all ranks, waits, and returns them in host memory.
 absl::StatusOr<at::Tensor> SumOnHost(Collective& collective, Device& device,
                                      const at::Tensor& values);
+absl::StatusOr<std::vector<int64_t>> SumAll(Collective& collective, Device& device,
+                                            std::vector<int64_t> values);
 // The `values` of each rank in turn. All must give as many.
 absl::StatusOr<std::vector<int64_t>> GatherAll(Collective& collective, Device& device,
                                                absl::Span<const int64_t> values);
+
+// Returns once all ranks have called it. A send does not wait for its receiver, so a long series of
+// them needs one now and then, or it piles up in the receiver's memory.
+absl::Status Barrier(Collective& collective, Device& device);
 
 // A collective over gRPC streams, for tensors on `device`, which must outlive it.
 std::unique_ptr<Collective> MakePeerCollective(std::shared_ptr<PeerGroup> group, Device& device);

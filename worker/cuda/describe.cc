@@ -57,9 +57,9 @@ std::string DescribeGpu(int index) {
     if (reachable != 0) peers.push_back(absl::StrCat("cuda:", other));
   }
   std::string text =
-      absl::StrCat("cuda:", index, ": ", gpu->Name(), ", ", BytesText(gpu->FreeBytes()),
-                   " free; torch engine; peer access to ",
-                   peers.empty() ? "none" : absl::StrJoin(peers, ", "), "\n");
+      absl::StrCat("cuda:", index, ": ", gpu->Name(), ", ", BytesText(gpu->FreeBytes()), " free; ",
+                   gpu->kernels()->has_tensor_cores() ? "native and torch engines" : "torch engine",
+                   "; peer access to ", peers.empty() ? "none" : absl::StrJoin(peers, ", "), "\n");
   for (const int64_t megabytes : {1, 5, 10}) text += DescribeCopies(*gpu, megabytes);
   return text;
 }

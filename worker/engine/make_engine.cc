@@ -196,13 +196,10 @@ class Factory {
 
 }  // namespace
 
-absl::StatusOr<at::Tensor> PlannedEngine::WithinMemory(
-    absl::FunctionRef<absl::StatusOr<at::Tensor>()> work, Device& device,
-    std::vector<std::string>& notes) const {
+absl::Status PlannedEngine::Retry(absl::FunctionRef<absl::Status()> work, Device& device,
+                                  std::vector<std::string>& notes) const {
   while (true) {
-    absl::StatusOr<at::Tensor> result;
-    absl::Status status = CatchExceptions([&] { return (result = work()).status(); });
-    if (status.ok()) return result;
+    absl::Status status = CatchExceptions(work);
     if (!absl::IsResourceExhausted(status)) return status;
     const int64_t before = engine->clients_in_flight();
     engine->Shrink(CeilDiv(before, 2));

@@ -22,9 +22,27 @@ struct PlannedEngine {
   int64_t kept_bytes = 0;
 
   // Repeats `work` with half the clients in flight each time that it runs out of memory, and adds a
-  // note on that to `notes`.
-  absl::StatusOr<at::Tensor> WithinMemory(absl::FunctionRef<absl::StatusOr<at::Tensor>()> work,
-                                          Device& device, std::vector<std::string>& notes) const;
+  // note on that to `notes`. `work` returns a status, or a status or a value.
+  template <std::invocable Work>
+  std::invoke_result_t<Work> WithinMemory(Work work, Device& device,
+                                          std::vector<std::string>& notes) const {
+    std::invoke_result_t<Work> result;
+    RETURN_IF_ERROR(Retry(
+        [&] {
+          result = work();
+          if constexpr (std::same_as<decltype(result), absl::Status>) {
+            return result;
+          } else {
+            return result.status();
+          }
+        },
+        device, notes));
+    return result;
+  }
+
+ private:
+  absl::Status Retry(absl::FunctionRef<absl::Status()> work, Device& device,
+                     std::vector<std::string>& notes) const;
 };
 
 struct MemoryShare {

@@ -10,7 +10,7 @@ namespace {
 // A checkpoint has a piece for each range of clients whose rows would hold this many floats, so a
 // range in which nobody trained is not stored again.
 constexpr int64_t kGroupFloats = int64_t{1} << 20;
-// A send does not wait for its receiver, so ranks meet after this many floats.
+// Ranks meet after sending this many floats.
 constexpr int64_t kFloatsInTransit = int64_t{16} << 20;
 
 int64_t RowsIn(int64_t floats, int64_t width) { return std::max<int64_t>(floats / width, 1); }
@@ -47,7 +47,7 @@ absl::Status ClientMemory::Move(
   for (ClientRows& set : sets_) {
     const int64_t at_once = RowsIn(kFloatsInTransit, set.form.width());
     for (int64_t first = 0; first < std::ssize(all); first += at_once) {
-      if (first > 0) RETURN_IF_ERROR(GatherAll(collective_, device_, {0}).status());
+      if (first > 0) RETURN_IF_ERROR(Barrier(collective_, device_));
       RETURN_IF_ERROR(MoveSome(set.rows, all.subspan(first, at_once)));
     }
   }
@@ -109,9 +109,8 @@ absl::Status ClientMemory::Collect(ClientRows& kept, Visitor visit) {
   // One more than the rank that holds each client, or 0.
   std::vector<int64_t> own(clients_);
   for (const int64_t client : rows.Keys()) own[client] = collective_.rank() + 1;
-  ASSIGN_OR_RETURN(const at::Tensor summed,
-                   SumOnHost(collective_, device_, UploadAll(own, device_)));
-  const auto* holders = summed.const_data_ptr<int64_t>();
+  ASSIGN_OR_RETURN(const std::vector<int64_t> holders,
+                   SumAll(collective_, device_, std::move(own)));
   const int64_t group = GroupSize(kept.form);
   int64_t in_transit = 0;
   for (int64_t first = 0; first < clients_; first += group) {
@@ -120,11 +119,11 @@ absl::Status ClientMemory::Collect(ClientRows& kept, Visitor visit) {
       if (holders[client] > 0) clients.push_back(client);
     }
     if (clients.empty()) continue;
-    RETURN_IF_ERROR(CollectGroup(rows, clients, holders, visit));
+    RETURN_IF_ERROR(CollectGroup(rows, clients, holders.data(), visit));
     in_transit += std::ssize(clients) * rows.width();
     if (in_transit < kFloatsInTransit) continue;
     in_transit = 0;
-    RETURN_IF_ERROR(GatherAll(collective_, device_, {0}).status());
+    RETURN_IF_ERROR(Barrier(collective_, device_));
   }
   return rows.Commit();
 }

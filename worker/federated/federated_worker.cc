@@ -45,9 +45,7 @@ std::unique_ptr<ServerState> SumForUser(const Job& job, const StateLayout& layou
                                         const Collective& collective, Device& device,
                                         ThreadPool& pool) {
   if (!HasFunction(job.model.method(), "server_step")) return nullptr;
-  return std::make_unique<ServerState>(
-      AggregatorOptions{layout, {}, /*sums_gradients=*/true, collective.rank(), collective.size()},
-      ModelState::Zeros(layout, device.torch()), device, pool);
+  return ServerState::ForSums(layout, collective, device, pool);
 }
 
 // From doubles of the shape [rows, 2].
@@ -136,11 +134,6 @@ absl::StatusOr<pb::Results> FederatedWorker::Export(const BlobStore& blobs, bool
   return results;
 }
 
-absl::StatusOr<at::Tensor> FederatedWorker::WithinMemory(
-    absl::FunctionRef<absl::StatusOr<at::Tensor>()> work) {
-  return planned_.WithinMemory(work, device_, context_.notes);
-}
-
 absl::StatusOr<pb::Report::Round> FederatedWorker::RunRound(const pb::Command::Round& plan,
                                                             const std::atomic<bool>& cancelled) {
   device_.Enter(pb::Activity::GATHER);
@@ -156,13 +149,11 @@ absl::StatusOr<pb::Report::Round> FederatedWorker::RunRound(const pb::Command::R
     Round round{plan, visits, cancelled, report};
     ASSIGN_OR_RETURN(done, Attempt(round));
   }
-  if (!metrics_.empty()) RETURN_IF_ERROR(AddUserMetrics(plan, report));
+  if (!metrics_.empty())
+    RETURN_IF_ERROR(WithinMemory([&] { return AddUserMetrics(plan, report); }));
   if (!plan.scored_clients().empty()) {
     device_.Enter(pb::Activity::EVALUATE);
-    RETURN_IF_ERROR(WithinMemory([&]() -> absl::StatusOr<at::Tensor> {
-                      RETURN_IF_ERROR(ScoreClients(context_, plan, cancelled, report));
-                      return at::Tensor();
-                    }).status());
+    RETURN_IF_ERROR(WithinMemory([&] { return ScoreClients(context_, plan, cancelled, report); }));
   }
   device_.Enter(pb::Activity::IDLE);
   return report;
@@ -200,8 +191,7 @@ absl::Status FederatedWorker::AddUserMetrics(const pb::Command::Round& plan,
 absl::StatusOr<at::Tensor> FederatedWorker::Train(Round& round) {
   std::vector<int64_t> weights;
   weights.reserve(round.visits.size() + 1);
-  for (const Visit& visit : round.visits)
-    weights.push_back(ClientWeight(context_.federated(), job_.store.ClientSize(visit.client)));
+  for (const Visit& visit : round.visits) weights.push_back(context_.WeightOf(visit));
   if (pipeline_) return pipeline_->Train(round, std::move(weights));
   server_.Begin(std::move(weights), round.plan.planned_weight());
   return context_.engine.Train(

@@ -42,7 +42,10 @@ class FederatedWorker {
   absl::StatusOr<at::Tensor> Train(Round& round);
   absl::Status AddUserMetrics(const pb::Command::Round& plan, pb::Report::Round& report);
   absl::Status Commit(const Round& round, const StepOutcome& outcome);
-  absl::StatusOr<at::Tensor> WithinMemory(absl::FunctionRef<absl::StatusOr<at::Tensor>()> work);
+  template <std::invocable Work>
+  std::invoke_result_t<Work> WithinMemory(Work work) {
+    return planned_.WithinMemory(work, device_, context_.notes);
+  }
 
   const Job& job_;
   const PlannedEngine& planned_;

@@ -62,7 +62,8 @@ class HostAggregator final : public Aggregator {
 
   void Begin(const SumPlan& plan) override {
     if (std::exchange(unfinished_, true)) {
-      // The last attempt ran out of memory, so the other threads' sums are freed too.
+      // The last attempt did not reach its step. It may have run out of memory, so the other
+      // threads' sums are freed too.
       std::ranges::fill(partials_[0].sums, 0);
       for (Partial& partial : absl::MakeSpan(partials_).subspan(1))
         AlignedBuffer<int64_t>().swap(partial.sums);

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "common/protocol.h"
 #include "proto/messages.pb.h"
 #include "worker/federated/client_memory.h"
 #include "worker/federated/server_state.h"
@@ -35,6 +36,9 @@ struct MethodContext {
 
   const pb::Federated& federated() const { return job.experiment.federated(); }
   const StateLayout& layout() const { return engine.layout(); }
+  int64_t WeightOf(const Visit& visit) const {
+    return ClientWeight(federated(), job.store.ClientSize(visit.client));
+  }
   // Of one model, or of a stack.
   at::Tensor ParametersOf(const ModelState& states) const {
     return states.floats.narrow(-1, 0, layout().parameter_size());

@@ -33,6 +33,14 @@ ServerState::ServerState(const AggregatorOptions& options, ModelState start, Dev
   Measure();
 }
 
+std::unique_ptr<ServerState> ServerState::ForSums(const StateLayout& layout,
+                                                  const Collective& collective, Device& device,
+                                                  ThreadPool& pool) {
+  return std::make_unique<ServerState>(
+      AggregatorOptions{layout, {}, /*sums_gradients=*/true, collective.rank(), collective.size()},
+      ModelState::Zeros(layout, device.torch()), device, pool);
+}
+
 void ServerState::Measure() {
   const at::Tensor host = device_.Download(model().floats).Wait();
   magnitudes_.clear();

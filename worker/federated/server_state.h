@@ -18,6 +18,11 @@ class ServerState {
   // The arguments but `start` must outlive it.
   ServerState(const AggregatorOptions& options, ModelState start, Device& device, ThreadPool& pool);
 
+  // Starts at zero and sums gradients by plain SGD, as `TakeMean` needs.
+  static std::unique_ptr<ServerState> ForSums(const StateLayout& layout,
+                                              const Collective& collective, Device& device,
+                                              ThreadPool& pool);
+
   const ModelState& model() const { return aggregator_->model(); }
   ResultSink& sink() { return *aggregator_; }
 
@@ -32,7 +37,7 @@ class ServerState {
   }
   // It waits for the device.
   StepOutcome Finish();
-  // In place of `Reduce` to `Finish`, for a state that sums gradients by plain SGD: makes the model
+  // In place of `Reduce` to `Finish`, for a state from `ForSums`: makes the model
   // the round's mean. It is empty where a result did not fit, and false where there was none.
   absl::StatusOr<std::optional<bool>> TakeMean(Collective& collective, Averaging averaging);
 

@@ -23,8 +23,6 @@ class UpdateSpace {
   // For a job with privacy, compression or a user's method: each element's number, or -1. They are
   // int32 on the host, and otherwise int64.
   const at::Tensor& numbers() const { return numbers_; }
-  // 1 for an element that has a number, and otherwise 0.
-  const at::Tensor& mask() const { return mask_; }
 
   // These three are of the shape [clients, 1].
   at::Tensor Column(absl::Span<const int64_t> positions,
@@ -48,6 +46,7 @@ class UpdateSpace {
   Device& device_;
   const bool on_host_;
   at::Tensor numbers_;
+  // 1 for an element that has a number, and otherwise 0.
   at::Tensor mask_;
 };
 

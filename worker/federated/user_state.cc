@@ -28,17 +28,16 @@ UserState::UserState(const Job& job, const StateLayout& layout, ClientMemory& me
       order_(std::make_shared<VectorOrder>(layout, device)) {
   for (const pb::UserMethod::State& state : method_.state()) {
     Entry& entry = entries_.emplace_back(state, LayoutOf(state, layout));
-    const ModelState zeros = ModelState::Zeros(entry.layout, device.torch());
+    if (IsMessage(state)) entry.sum = ServerState::ForSums(entry.layout, collective, device, pool);
+    // A message's row is its sum's model.
+    const ModelState zeros =
+        entry.sum != nullptr ? entry.sum->model() : ModelState::Zeros(entry.layout, device.torch());
     entry.row = zeros.floats.narrow(0, 0, entry.width());
     entry.Shaped(entry.row).fill_(state.initial());
     if (state.is_vector()) order_->ClearPadding(entry.row);
     if (state.kind() == pb::UserMethod::State::client)
       entry.rows = &memory.Add(RowForm::OfParameters(entry.layout));
-    if (IsMessage(state))
-      entry.sum = std::make_unique<ServerState>(
-          AggregatorOptions{
-              entry.layout, {}, /*sums_gradients=*/true, collective.rank(), collective.size()},
-          zeros, device, pool);
+    if (entry.sum != nullptr) entry.sum->Measure();
   }
 }
 

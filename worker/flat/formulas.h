@@ -5,7 +5,8 @@
 #include <type_traits>
 
 // Element-wise formulas, each written once for two kinds of value: a scalar, in loops that the
-// compiler vectorises for CPUs, and a tensor, for any LibTorch device.
+// compiler vectorises for CPUs, and a tensor, for any LibTorch device. The GPU kernels include this
+// file, so it keeps to C++20.
 namespace fedflock {
 
 // An optimiser's settings that hold for every step.

@@ -72,7 +72,7 @@ class FlatKernels {
   virtual void TakeSums(int64_t* sums, double scale, float* values, int64_t count) const = 0;
 
   // In the next four, `numbers` holds the number of each element in the model, or -1 for one that
-  // takes no part and stays zero. Each draws its own bits from `key`.
+  // takes no part and stays zero. Given a `key`, each element draws its own bits from it.
   virtual void Uniforms(const int32_t* numbers, uint64_t key, float* out, int64_t count) const = 0;
   // values += deviation * normal noise, by the Box-Muller transform of the uniforms of two keys.
   // `count` is whole cache lines.

@@ -40,7 +40,8 @@ struct TensorPlace {
 };
 
 // A model's state as two flat buffers: floats, with the parameters first, and integers. The engine
-// chooses the layout and the whole run keeps it, so weights are rearranged only at its two ends.
+// chooses the layout and the whole run keeps it. Only files and users' functions see the model's
+// own order.
 class StateLayout {
  public:
   // Tensors that `chosen` leaves out are contiguous.

@@ -210,11 +210,15 @@ class Worker final : public GossipWorker {
 
   // Hands each of `models` in turn to rank 0's `use`, as a row in host memory.
   absl::Status Gather(absl::Span<const Model> models, absl::FunctionRef<void(float*)> use) {
+    constexpr int kBatchesInTransit = 16;
+    int64_t batches = 0;
     for (int64_t first = 0; first < std::ssize(models); first += RowsInTransit()) {
       std::vector<Model> copies;
       for (const Model& model : models.subspan(first, RowsInTransit()))
         copies.push_back(program_.Fetch(model, 0));
       RETURN_IF_ERROR(program_.Run());
+      if (++batches % kBatchesInTransit == 0)
+        RETURN_IF_ERROR(Barrier(context_.collective, context_.device));
       if (rank_ != 0) continue;
       std::vector<int32_t> rows(copies.size());
       std::ranges::transform(copies, rows.begin(), [](const Model& copy) { return copy->row; });

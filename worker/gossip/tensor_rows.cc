@@ -78,11 +78,13 @@ class TensorRows final : public ModelRows {
       const absl::Span<const Query> some = queries.subspan(first, rows_at_once());
       std::vector renumbered(some.begin(), some.end());
       const at::Tensor models = Gather(absl::MakeSpan(renumbered), &Query::state_row);
-      RETURN_IF_ERROR(
-          engine_.Predict(format_.StatesOf(models), table, renumbered,
-                          [&](int thread, int64_t query, absl::Span<const float> outputs) {
-                            sink(thread, first + query, outputs);
-                          }));
+      const auto predict = [&] {
+        return engine_.Predict(format_.StatesOf(models), table, renumbered,
+                               [&](int thread, int64_t query, absl::Span<const float> outputs) {
+                                 sink(thread, first + query, outputs);
+                               });
+      };
+      RETURN_IF_ERROR(context_.engine.WithinMemory(predict, device_, context_.notes));
     }
     return absl::OkStatus();
   }

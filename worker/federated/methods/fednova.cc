@@ -22,18 +22,14 @@ class FedNova final : public Method {
     std::vector<int64_t> sums(3);
     for (size_t i = 0; i < round.visits.size(); ++i) {
       if (round.rejected[i]) continue;
-      const int64_t weight =
-          ClientWeight(run.federated(), run.job.store.ClientSize(round.visits[i].client));
+      const int64_t weight = run.WeightOf(round.visits[i]);
       const double work = WorkOf(round.visits[i]);
       sums[0] += weight;
       sums[1] += weight * static_cast<int64_t>(work);
       sums[2] += weight * std::llround((work - std::floor(work)) * kUnit);
     }
-    ASSIGN_OR_RETURN(const at::Tensor summed,
-                     SumOnHost(run.collective, run.device, UploadAll(sums, run.device)));
-    const auto total = [&](int field) {
-      return static_cast<double>(summed.const_data_ptr<int64_t>()[field]);
-    };
+    ASSIGN_OR_RETURN(sums, SumAll(run.collective, run.device, sums));
+    const auto total = [&](int field) { return static_cast<double>(sums[field]); };
     if (total(0) > 0) round.averaging.gain = (total(1) + total(2) / kUnit) / total(0);
     return absl::OkStatus();
   }

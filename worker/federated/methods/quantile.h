@@ -17,9 +17,8 @@ struct NormCounts {
                                        const MethodContext& context) {
     const std::vector<int64_t> own{std::ranges::count(round.rejected, false),
                                    round.CountAccepted(above)};
-    ASSIGN_OR_RETURN(const at::Tensor sums,
-                     SumOnHost(context.collective, context.device, UploadAll(own, context.device)));
-    const auto* total = sums.const_data_ptr<int64_t>();
+    ASSIGN_OR_RETURN(const std::vector<int64_t> total,
+                     SumAll(context.collective, context.device, own));
     return NormCounts{static_cast<double>(total[0]), static_cast<double>(total[1])};
   }
 

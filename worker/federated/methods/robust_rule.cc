@@ -92,21 +92,16 @@ absl::StatusOr<std::vector<int64_t>> RobustRule::ListUpdates(const Round& round)
     int64_t* entry = &own[round.plan.places(position) * kFields];
     entry[kRank] = run.collective.rank();
     entry[kPosition] = position;
-    entry[kWeight] = round.rejected[position]
-                         ? 0
-                         : ClientWeight(run.federated(),
-                                        run.job.store.ClientSize(round.visits[position].client));
+    entry[kWeight] = round.rejected[position] ? 0 : run.WeightOf(round.visits[position]);
     entry[kNorm] = std::bit_cast<int64_t>(norms.const_data_ptr<double>()[position]);
   }
   weights_.clear();
   norms_.clear();
   std::vector<int64_t> counts(run.collective.size());
   if (own.empty()) return counts;
-  ASSIGN_OR_RETURN(const at::Tensor summed,
-                   SumOnHost(run.collective, run.device, UploadAll(own, run.device)));
-  const auto entry_at = [&](int64_t place) {
-    return summed.const_data_ptr<int64_t>() + place * kFields;
-  };
+  ASSIGN_OR_RETURN(const std::vector<int64_t> all,
+                   SumAll(run.collective, run.device, std::move(own)));
+  const auto entry_at = [&](int64_t place) { return all.data() + place * kFields; };
   for (int64_t place = 0; place < round.plan.cohort_size(); ++place)
     ++counts[entry_at(place)[kRank]];
   std::vector<int64_t> first_rows(counts.size());

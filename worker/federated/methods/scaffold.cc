@@ -14,18 +14,13 @@ class Scaffold final : public Method {
   explicit Scaffold(const MethodContext& context)
       : Method(context),
         own_controls_(context.memory.Add(RowForm::OfParameters(context.layout())).rows),
-        server_({context.layout(),
-                 {},
-                 /*sums_gradients=*/true,
-                 context.collective.rank(),
-                 context.collective.size()},
-                ModelState::Zeros(context.layout(), context.device.torch()), context.device,
-                context.pool),
-        control_(context.ParametersOf(server_.model())) {}
+        server_(ServerState::ForSums(context.layout(), context.collective, context.device,
+                                     context.pool)),
+        control_(context.ParametersOf(server_->model())) {}
 
   void Begin(Round& round) override {
     round.guide_strength = 1;
-    server_.Begin(std::vector<int64_t>(round.visits.size(), 1), round.plan.cohort_size());
+    server_->Begin(std::vector<int64_t>(round.visits.size(), 1), round.plan.cohort_size());
   }
 
   void Start(const Round& round, absl::Span<const int64_t> positions, const ModelState& /*states*/,
@@ -59,32 +54,32 @@ class Scaffold final : public Method {
     own_controls_.Read(clients, {own});
     own_controls_.Write(clients, {own.add_(change)});
     if (!run.space.on_host()) change.masked_fill_(updates.rejected, NAN);
-    server_.sink().Add(updates.thread, updates.positions, changes);
+    server_->sink().Add(updates.thread, updates.positions, changes);
   }
 
   absl::Status Conclude(Round& round) override {
-    RETURN_IF_ERROR(server_.Reduce(context().collective));
+    RETURN_IF_ERROR(server_->Reduce(context().collective));
     RETURN_IF_ERROR(context().collective.Wait());
-    if (!server_.Fits()) round.must_repeat = true;
+    if (!server_->Fits()) round.must_repeat = true;
     return absl::OkStatus();
   }
 
   absl::Status Commit(const Round& /*round*/) override {
     RETURN_IF_ERROR(
-        server_.Step({.rate = -1, .root_scale = 1},
-                     {.denominator = static_cast<double>(context().job.store.clients())}));
-    server_.Finish();
+        server_->Step({.rate = -1, .root_scale = 1},
+                      {.denominator = static_cast<double>(context().job.store.clients())}));
+    server_->Finish();
     return absl::OkStatus();
   }
 
-  void Archive(StateArchive& archive) override { server_.Archive(archive); }
+  void Archive(StateArchive& archive) override { server_->Archive(archive); }
 
  private:
   // Where a schedule has brought the rate below this, steps say nothing of gradients.
   static constexpr double kLeastRate = 1e-15;
 
   PagedRows& own_controls_;
-  ServerState server_;
+  const std::unique_ptr<ServerState> server_;
   const at::Tensor control_;
 };
 

@@ -39,9 +39,7 @@ class UserClient final : public Method, private GradientRule {
       const bool weighted = entry.declared.kind() == pb::UserMethod::State::mean;
       std::vector<int64_t> weights;
       for (const Visit& visit : round.visits)
-        weights.push_back(weighted ? ClientWeight(context().federated(),
-                                                  context().job.store.ClientSize(visit.client))
-                                   : 1);
+        weights.push_back(weighted ? context().WeightOf(visit) : 1);
       entry.sum->Begin(std::move(weights),
                        weighted ? round.plan.planned_weight() : round.plan.cohort_size());
     }
@@ -91,7 +89,11 @@ class UserClient final : public Method, private GradientRule {
       ASSIGN_OR_RETURN(
           const std::optional<bool> taken,
           entry.sum->TakeMean(context().collective, {.denominator = weighted ? 0.0 : 1.0}));
-      if (!taken) round.must_repeat = true;
+      if (taken) continue;
+      // A sum that is taken forgets how far it was widened, so the later ones must wait: two that
+      // overflow in turn would repeat the round forever.
+      round.must_repeat = true;
+      break;
     }
     return absl::OkStatus();
   }
