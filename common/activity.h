@@ -17,6 +17,8 @@ inline constexpr std::array kWorkerPhases{pb::Activity::GATHER,   pb::Activity::
                                           pb::Activity::EVALUATE, pb::Activity::IDLE};
 inline constexpr std::array kBusyPhases{pb::Activity::TRAIN, pb::Activity::SERVER_STEP,
                                         pb::Activity::EVALUATE};
+// What other workers may have to wait for.
+inline constexpr std::array kTrainPhases{pb::Activity::GATHER, pb::Activity::TRAIN};
 // They overlap the phases above.
 inline constexpr std::array kTransfers{pb::Activity::TO_DEVICE, pb::Activity::TO_HOST};
 

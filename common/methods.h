@@ -47,6 +47,10 @@ int64_t ClientsWithRows(const Store& store);
 // In ascending order.
 std::vector<int64_t> Attackers(const pb::Experiment& experiment, int64_t clients);
 
+inline bool HasAccuracy(const pb::Model& options, const pb::ModelGraph& model) {
+  return options.loss() != pb::Model::mse && !model.eval().output().empty();
+}
+
 // Whether a model's one or two outputs choose between two classes, so that it has an AUC.
 bool HasTwoClasses(const pb::Model& options, const pb::ModelGraph& model, const Store& store);
 

@@ -32,4 +32,14 @@ pb::RunEvent::Started SendStart(const RunContext& run, int64_t id) {
   return started;
 }
 
+absl::StatusOr<pb::EngineInfo> EngineOf(absl::Span<const pb::Report> reports) {
+  // Each engine lays the weights out in its own way.
+  for (const pb::Report& report : reports) {
+    if (report.ready().name() != reports[0].ready().name())
+      return BadInput(
+          "only some of the workers' GPUs can run the native engine: use `--engine torch`");
+  }
+  return reports[0].ready();
+}
+
 }  // namespace fedflock

@@ -33,6 +33,9 @@ struct RunContext {
 // Has each worker take on run number `id`. The result lacks the engine, which they report.
 pb::RunEvent::Started SendStart(const RunContext& run, int64_t id);
 
+// From the workers' first reports, which must name the same one.
+absl::StatusOr<pb::EngineInfo> EngineOf(absl::Span<const pb::Report> reports);
+
 struct RoundSummary {
   pb::RoundMetrics metrics;
   // Where single clients were scored: a line of JSON for each.

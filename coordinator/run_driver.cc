@@ -26,8 +26,6 @@ constexpr int kTimePerCost = 100;
 // What a round's `seconds` counts.
 constexpr std::array kRoundPhases{pb::Activity::GATHER, pb::Activity::TRAIN, pb::Activity::REDUCE,
                                   pb::Activity::SERVER_STEP};
-// What other workers may have to wait for.
-constexpr std::array kTrainPhases{pb::Activity::GATHER, pb::Activity::TRAIN};
 
 class Attempt {
  public:
@@ -124,13 +122,7 @@ class Attempt {
   absl::Status Start() {
     started_ = SendStart(run_, handle_.id());
     ASSIGN_OR_RETURN(const auto reports, ReceiveAll(pb::Report::kReady, absl::ZeroDuration()));
-    // Each engine lays the weights out in its own way.
-    for (const pb::Report& report : reports) {
-      if (report.ready().name() != reports[0].ready().name())
-        return BadInput(
-            "only some of the workers' GPUs can run the native engine: use `--engine torch`");
-    }
-    *started_.mutable_engine() = reports[0].ready();
+    ASSIGN_OR_RETURN(*started_.mutable_engine(), EngineOf(reports));
     if (!run_.submission.options().dry_run()) RETURN_IF_ERROR(folder_.Begin(started_));
     metrics_.SetRunWorkers(handle_.id(), group_.size());
     pb::RunEvent event;

@@ -12,9 +12,18 @@
 namespace fedflock {
 namespace {
 
-bool LowerIsBetter(std::string_view name) {
+bool LowerIsBetter(const pb::Stop& stop) {
+  if (stop.has_lower_is_better()) return stop.lower_is_better();
+  const std::string_view name = stop.metric();
   return absl::StrContains(name, "loss") || absl::StrContains(name, "rmse") ||
          name == "consensus_distance";
+}
+
+std::vector<std::string_view> OwnMetrics(const pb::ModelGraph& model) {
+  std::vector<std::string_view> names;
+  for (const pb::Function* metric : MetricsOf(model.method()))
+    names.push_back(std::string_view(metric->name()).substr(kMetricPrefix.size()));
+  return names;
 }
 
 // Which of its scores a gossip run has shows only at its first evaluation.
@@ -40,12 +49,10 @@ std::vector<std::string> FiguresOf(const pb::Experiment& experiment, const pb::M
     return names;
   }
   std::vector<std::string_view> figures{"loss"};
-  if (experiment.model().loss() != pb::Model::mse && !model.eval().output().empty())
-    figures.emplace_back("accuracy");
+  if (HasAccuracy(experiment.model(), model)) figures.emplace_back("accuracy");
   const bool global = HasGlobalModel(experiment.federated());
   std::vector<std::string_view> of_global = figures;
-  for (const pb::Function* metric : MetricsOf(model.method()))
-    of_global.push_back(std::string_view(metric->name()).substr(kMetricPrefix.size()));
+  of_global.append_range(OwnMetrics(model));
   add(global && !store.test_rows().empty(), "test_", of_global);
   add(global && !store.validation_rows().empty(), "validation_", of_global);
   if (!store.has_local_tests()) return names;
@@ -72,7 +79,15 @@ absl::Status CheckStop(const pb::Experiment& experiment, const pb::ModelGraph& m
   const pb::Stop& stop = experiment.stop();
   if (stop.metric().ends_with("accuracy") && stop.target() > 1)
     return BadInput("stop.target: expected an accuracy from 0 to 1, found ", stop.target());
-  return CheckFigure(stop, FiguresOf(experiment, model, store));
+  RETURN_IF_ERROR(CheckFigure(stop, FiguresOf(experiment, model, store)));
+  // What follows `test_` or `validation_`.
+  const std::string_view figure =
+      std::string_view(stop.metric()).substr(stop.metric().find('_') + 1);
+  if (!stop.has_lower_is_better() && std::ranges::contains(OwnMetrics(model), figure)) {
+    return BadInput("stop.lower_is_better: expected true or false, since `", stop.metric(),
+                    "` is the method's own metric, found none");
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Judge(const pb::Stop& stop, const pb::RoundMetrics& round, pb::Standing& standing) {
@@ -82,7 +97,7 @@ absl::Status Judge(const pb::Stop& stop, const pb::RoundMetrics& round, pb::Stan
   const double value =
       stop.metric() == "train_loss" ? round.train_loss() : FigureOf(round, stop.metric());
   const auto gain_over = [&](double other) {
-    return LowerIsBetter(stop.metric()) ? other - value : value - other;
+    return LowerIsBetter(stop) ? other - value : value - other;
   };
   const bool first = standing.best_round() == 0 && !std::isnan(value);
   if (first || gain_over(standing.best()) > 0) {

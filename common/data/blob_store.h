@@ -38,7 +38,8 @@ class BlobStore {
   // The store in `CacheFolder()`, trimmed.
   static absl::StatusOr<BlobStore> OpenCache();
 
-  // Reads the whole blob, and removes it if it no longer has its hash.
+  // Removes a blob that no longer has its hash. It reads all of one that has not been noted as
+  // whole.
   bool Contains(std::string_view hash) const;
   // Trusts the contents. Text that is no hash is not found, so a caller cannot name another file.
   absl::StatusOr<MappedFile> Map(std::string_view hash) const;
@@ -51,10 +52,11 @@ class BlobStore {
   void Trim(int64_t max_bytes) const;
 
   const fs::path& root() const { return root_; }
+  fs::path folder() const { return FolderIn(root_); }
+  static fs::path FolderIn(const fs::path& root) { return root / "blobs"; }
 
  private:
   explicit BlobStore(fs::path root) : root_(std::move(root)) {}
-  fs::path folder() const { return root_ / "blobs"; }
 
   fs::path root_;
 };

@@ -70,7 +70,7 @@ absl::Status CoordinatorCommand(const Flags& flags) {
                    Prefixed("--state", FolderLock::Take(flags.state, "another coordinator")));
   // Runs hold their users' models and settings.
   RETURN_IF_ERROR(Prefixed("--state", MakePrivateFolder(flags.state / "runs")));
-  PendingFile::RemoveLeftovers(flags.state / "blobs");
+  PendingFile::RemoveLeftovers(BlobStore::FolderIn(flags.state));
   ASSIGN_OR_RETURN(options.tls, ChooseIdentity(flags, options.listen));
   // The token outlives a restart, so that the copies which workers hold stay good.
   const fs::path file = flags.credentials.empty() ? flags.state / "credentials" : flags.credentials;

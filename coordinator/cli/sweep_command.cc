@@ -35,7 +35,9 @@ absl::StatusOr<bool> IsFinished(const PlannedRun& run, const fs::path& folder) {
     return BadInput(folder.string(), " has results but no checkpoint that says what they are of");
   }
   RETURN_IF_ERROR(Prefixed(folder.string(), CheckResumable(saved.latest(), DescribeRun(run))));
-  return last.ok() && ScoresOf(*last).round() == run.submission.experiment().rounds();
+  const bool stopped = !saved.latest().standing().stop_reason().empty();
+  return last.ok() && ScoresOf(*last).round() ==
+                          (stopped ? saved.latest().round() : run.submission.experiment().rounds());
 }
 
 // Reads the data of every run, so that bad input shows before any training.

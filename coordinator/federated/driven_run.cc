@@ -33,7 +33,7 @@ class DrivenRun {
     pb::RunEvent event;
     *event.mutable_started() = SendStart(run_, handle_.id());
     ASSIGN_OR_RETURN(const auto reports, ReceiveAll(pb::Report::kReady));
-    *event.mutable_started()->mutable_engine() = reports[0].ready();
+    ASSIGN_OR_RETURN(*event.mutable_started()->mutable_engine(), EngineOf(reports));
     handle_.Emit(event);
     Desk& desk = *handle_.desk();
     for (const absl::Time deadline = absl::Now() + kCallerPatience; !regroup();) {
@@ -204,7 +204,7 @@ class DrivenRun {
         examples += ExamplesOf(clients[places[rank][i]]);
       }
       scheduler_.Measure(rank, report.losses_size(), examples,
-                         SecondsIn(reports[rank].activity(), {pb::Activity::TRAIN}));
+                         SecondsIn(reports[rank].activity(), kTrainPhases));
       diverged.insert(diverged.end(), report.diverged_clients().begin(),
                       report.diverged_clients().end());
     }

@@ -178,7 +178,7 @@ class FederatedRounds final : public Rounds {
     for (const int64_t place : sent.places[rank])
       rows += WorkOf(sent.cohort.participants[place]).examples;
     scheduler_.Measure(rank, std::ssize(sent.places[rank]), rows,
-                       SecondsIn(report.activity(), {pb::Activity::GATHER, pb::Activity::TRAIN}));
+                       SecondsIn(report.activity(), kTrainPhases));
   }
 
   // Losses are summed in the order of clients, whoever computed the terms.

@@ -78,9 +78,9 @@ double Scoreboard::MeanLoss(const Set& set) const {
 }
 
 double Scoreboard::Accuracy(const Set& set) const {
-  const bool defined =
-      run_.experiment().model().loss() != pb::Model::mse && !run_.model.eval().output().empty();
-  return defined ? set.correct / static_cast<double>(set.labels) : NAN;
+  return HasAccuracy(run_.experiment().model(), run_.model)
+             ? set.correct / static_cast<double>(set.labels)
+             : NAN;
 }
 
 void Scoreboard::AddGlobal(absl::Span<const pb::Report> reports, pb::RoundMetrics& metrics) const {
@@ -156,7 +156,7 @@ absl::StatusOr<std::string> Scoreboard::AddClients(absl::Span<const std::vector<
               {"loss", losses.emplace_back(MeanLoss(set))},
               {"accuracy", accuracies.emplace_back(Accuracy(set))}};
     if (two_classes_) line["auc"] = aucs[i];
-    absl::StrAppend(&lines, line.dump(-1, ' ', false, Json::error_handler_t::replace), "\n");
+    lines += JsonLine(line);
   }
   AddFigure("pooled_loss", MeanLoss(pooled), metrics);
   AddOverClients("loss", std::move(losses), std::greater(), metrics);

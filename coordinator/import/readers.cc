@@ -31,9 +31,6 @@ int64_t SizeOf(const Source& source) {
   return bytes;
 }
 
-// Among the blobs, what a killed process leaves is trimmed with them.
-fs::path ScratchFolder(const BlobStore& blobs) { return blobs.root() / "blobs"; }
-
 absl::StatusOr<std::unique_ptr<ByteStream>> StreamContents(const fs::path& path, Meter& meter) {
   ASSIGN_OR_RETURN(auto file, StreamFile(path, [&meter](int64_t bytes) { meter.Advance(bytes); }));
   return Decompressed(std::move(file));
@@ -169,7 +166,8 @@ class SourceReader {
     ASSIGN_OR_RETURN(const MappedFile mapped, MappedFile::Open(path));
     std::unique_ptr<ScratchFile> plain;
     if (IsCompressed(mapped.bytes())) {
-      ASSIGN_OR_RETURN(plain, ScratchFile::Create(ScratchFolder(blobs_)));
+      // Among the blobs, what a killed process leaves is trimmed with them.
+      ASSIGN_OR_RETURN(plain, ScratchFile::Create(blobs_.folder()));
       ASSIGN_OR_RETURN(const auto stream, StreamContents(path, reading_.meter));
       RETURN_IF_ERROR(
           stream->ForEachPiece([&](std::string_view piece) { return plain->Append(piece); }));
@@ -201,8 +199,7 @@ absl::StatusOr<std::vector<std::string>> FindWords(const Source& source,
     return Prefixed(keys.vocabulary_file(), ReadWordList(*file, keys.vocabulary()));
   }
   ASSIGN_OR_RETURN(TextEncoder counter, TextEncoder::Create(options.keys->text(), std::nullopt));
-  Reading reading{*options.keys, nullptr, RowWriter(ScratchFolder(blobs)), std::move(counter),
-                  meter};
+  Reading reading{*options.keys, nullptr, RowWriter(blobs.folder()), std::move(counter), meter};
   TableRecord unused;
   RETURN_IF_ERROR(SourceReader(source, options, blobs, reading, unused).Read());
   return reading.text.CommonestWords(keys.vocabulary());
@@ -221,7 +218,7 @@ absl::StatusOr<TableRecord> ReadSource(const Source& source, const TableOptions&
   ASSIGN_OR_RETURN(TextEncoder encoder, TextEncoder::Create(keys.text(), rule.words));
 
   std::optional<Meter> meter(std::in_place, "reading " + source.Name(), SizeOf(source));
-  Reading reading{keys, training, RowWriter(ScratchFolder(blobs)), std::move(encoder), *meter};
+  Reading reading{keys, training, RowWriter(blobs.folder()), std::move(encoder), *meter};
   RETURN_IF_ERROR(SourceReader(source, options, blobs, reading, record).Read());
 
   // A table's reader has numbered its labels.

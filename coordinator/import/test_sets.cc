@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "common/protocol.h"
 #include "coordinator/import/formats/text_ids.h"
 
 namespace fedflock {
@@ -45,7 +46,7 @@ absl::StatusOr<std::vector<int32_t>> HoldOutOfEachClient(Share share, const Owne
   std::vector<Selection> selections;
   for (const int64_t left : ClientSizes(training)) {
     const int64_t size = sizes[selections.size()];
-    const int64_t wanted = size - static_cast<int64_t>(std::floor(size * (1 - share.fraction)));
+    const int64_t wanted = ShareRoundedUp(share.fraction, size);
     selections.push_back({left, std::min(wanted, left - 1)});
   }
   if (std::ranges::max(selections, {}, &Selection::wanted).wanted < 1) {

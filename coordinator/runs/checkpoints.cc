@@ -103,7 +103,7 @@ absl::StatusOr<std::string> Checkpoints::ReadPiece(const std::string& hash) cons
 
 absl::Status Checkpoints::Commit(const pb::Checkpoint& checkpoint) {
   RETURN_IF_ERROR(BlobStore::Open(folder_).status());
-  RETURN_IF_ERROR(SyncToDisk(folder_ / "blobs"));
+  RETURN_IF_ERROR(SyncToDisk(BlobStore::FolderIn(folder_)));
   const std::string body = checkpoint.SerializeAsString();
   fs::path manifest = folder_ / absl::StrFormat("%s%09d", kManifestPrefix, checkpoint.round());
   RETURN_IF_ERROR(WriteFileAtomically(
@@ -120,13 +120,14 @@ void Checkpoints::Prune() const {
   std::error_code ignored;
   std::set<fs::path> kept{latest_file_, earlier_file_};
   for (const pb::Checkpoint* checkpoint : {&latest_, &earlier_}) {
-    for (const std::string& hash : checkpoint->pieces()) kept.insert(folder_ / "blobs" / hash);
+    for (const std::string& hash : checkpoint->pieces())
+      kept.insert(BlobStore::FolderIn(folder_) / hash);
   }
   // Manifests go first, so that none is left without its pieces.
   for (const fs::path& manifest : Manifests(folder_)) {
     if (!kept.contains(manifest)) fs::remove(manifest, ignored);
   }
-  for (const auto& entry : fs::directory_iterator(folder_ / "blobs", ignored)) {
+  for (const auto& entry : fs::directory_iterator(BlobStore::FolderIn(folder_), ignored)) {
     if (!kept.contains(entry.path())) fs::remove(entry.path(), ignored);
   }
 }

@@ -3,16 +3,15 @@
 #include <array>
 #include <cstdio>
 
-#include "common/activity.h"
-#include "common/build_info.h"
 #include "common/data/safetensors_layout.h"
 #include "common/experiment/schema.h"
 #include "common/model/frozen.h"
 #include "common/model/graph.h"
-#include "common/sha256.h"
+
 #include "coordinator/report/live_report.h"
 #include "coordinator/runs/metrics_file.h"
 #include "coordinator/runs/resume.h"
+#include "coordinator/runs/summary.h"
 
 namespace fedflock {
 namespace {
@@ -32,32 +31,6 @@ absl::Status SetResultsAside(const fs::path& folder) {
       return CannotWrite(folder / name);
   }
   return absl::OkStatus();
-}
-
-Json WorkerSummary(const pb::WorkerInfo& info, const pb::WorkerTotals& totals) {
-  Json worker{{"device", info.device()},
-              {"device_name", info.device_name()},
-              {"threads", info.threads()},
-              {"clients", totals.clients()},
-              {"clients_in_flight", totals.clients_in_flight()},
-              {"busy_seconds", totals.busy_seconds()},
-              {"peak_memory_bytes", totals.peak_memory_bytes()}};
-  const auto sum_of = [&](Phase phase) {
-    pb::WorkerTotals::Sum sum =
-        totals.phases().contains(phase) ? totals.phases().at(phase) : pb::WorkerTotals::Sum();
-    sum.mutable_counts()->Resize(kTransferBounds.size() + 1, 0);
-    return sum;
-  };
-  for (const Phase phase : kWorkerPhases)
-    worker["phase_seconds"][PhaseName(phase)] = sum_of(phase).seconds();
-  for (const Phase direction : kTransfers) {
-    const pb::WorkerTotals::Sum sum = sum_of(direction);
-    worker["transfers"][PhaseName(direction)] = {{"bytes", sum.bytes()},
-                                                 {"seconds", sum.seconds()},
-                                                 {"bucket_seconds", kTransferBounds},
-                                                 {"bucket_counts", sum.counts()}};
-  }
-  return worker;
 }
 
 }  // namespace
@@ -181,39 +154,7 @@ absl::Status RunFolder::Finish(const pb::RunEvent::Started& started, const pb::R
                                absl::Span<const pb::WorkerTotals> totals,
                                const pb::Standing& standing) {
   RETURN_IF_ERROR(WriteModels(results));
-  Json devices;
-  Json workers;
-  for (int rank = 0; rank < started.workers_size(); ++rank) {
-    devices.push_back(started.workers(rank).device());
-    workers.push_back(WorkerSummary(started.workers(rank), totals[rank]));
-  }
-  const pb::StoreRef& data = run_.submission.store();
-  Json summary{
-      {"version", Version()},
-      {"data_hash", Sha256Hex(absl::StrCat(data.train(), ",", data.test(), ",", data.index()))},
-      {"model_hash", results.weights()},
-      {"devices", devices},
-      {"engine", started.engine().name()},
-      {"precision", started.precision()},
-      {"parameters", ParameterCount(run_.model)},
-      {"frozen_parameters", ParameterCount(FrozenPart(run_.model))},
-      {"clients", run_.store.clients()},
-      {"train_examples", run_.store.train_rows().size()},
-      {"test_examples", run_.store.test_rows().size()},
-      {"workers", workers},
-      {"workers_from_round", started.rounds_done() + 1},
-      {"totals", {{"rounds", metrics_->last_round()}}},
-      {"final", metrics_->last_row()}};
-  summary["totals"].update(metrics_->totals());
-  if (run_.submission.experiment().has_gossip())
-    summary["graph"] = {{"edges", started.engine().graph_edges()},
-                        {"parts", started.engine().graph_parts()}};
-  if (standing.best_round() > 0) {
-    summary["best"] = {{"metric", run_.submission.experiment().stop().metric()},
-                       {"round", standing.best_round()},
-                       {"value", standing.best()}};
-  }
-  if (!standing.stop_reason().empty()) summary["stop_reason"] = standing.stop_reason();
+  const Json summary = RunSummary(run_, started, results, totals, standing, *metrics_);
   report_failure_ = report_->End("done");
   RETURN_IF_ERROR(WriteFileAtomically(place_.folder / kSummaryFile, summary.dump(2) + "\n"));
   std::error_code ignored;
@@ -244,7 +185,8 @@ absl::StatusOr<std::vector<std::pair<std::string, MappedFile>>> MapRunFiles(cons
   for (const fs::path& manifest : Checkpoints::Manifests(folder / kCheckpointFolder))
     RETURN_IF_ERROR(add(manifest));
   std::error_code ignored;
-  for (const auto& entry : fs::directory_iterator(folder / kCheckpointFolder / "blobs", ignored)) {
+  for (const auto& entry :
+       fs::directory_iterator(BlobStore::FolderIn(folder / kCheckpointFolder), ignored)) {
     if (!entry.path().filename().string().starts_with('.')) RETURN_IF_ERROR(add(entry.path()));
   }
   for (const std::string_view name : {kBestFile, kClientScoresFile, kReportFile, kBoardFile,

@@ -133,6 +133,14 @@ def test_finished_runs_are_skipped_and_the_grid_may_grow(experiment):
     assert_same_sweeps(grown, Sweep(experiment, "fresh", **section).run())
 
 
+def test_a_run_that_stopped_early_is_finished(experiment):
+    stop = ("--set", "evaluation.every=1", "--set", "stop={metric: test_loss, target: 100}")
+    sweep = Sweep(experiment, seeds=1).run(*stop)
+    assert sweep.rounds_done() == [1]
+    written = sweep.write_times()
+    assert sweep.run(*stop).write_times() == written
+
+
 def test_runs_of_another_experiment_are_not_taken_as_finished(experiment):
     sweep = Sweep(experiment, grid={LR: [0.1]}, seeds=1).run()
     written = sweep.write_times()

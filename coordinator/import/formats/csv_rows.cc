@@ -8,6 +8,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "coordinator/import/formats/lines.h"
 
 namespace fedflock {
 namespace {
@@ -29,7 +30,7 @@ std::string_view Trimmed(std::string_view cell) {
 }  // namespace
 
 CsvRows::CsvRows(std::string_view text, char delimiter)
-    : rest_(absl::StripPrefix(text, "\xef\xbb\xbf")), delimiter_(delimiter) {}
+    : rest_(absl::StripPrefix(text, kUtf8Mark)), delimiter_(delimiter) {}
 
 CsvRows::~CsvRows() = default;
 

@@ -15,7 +15,8 @@ namespace fedflock {
 
 // The store numbers rows with 32 bits.
 inline constexpr int64_t kMaxRows = INT32_MAX;
-// A file is converted in memory. This bounds its decompressed contents, and its features as stored.
+// For a file that is converted in memory, this bounds its decompressed contents, and its features
+// as stored.
 inline constexpr int64_t kMaxBytes = int64_t{16} << 30;
 
 // The columns of a table, without any unnamed index.
@@ -37,7 +38,7 @@ struct IdColumn {
   std::vector<std::string> ids;
 };
 
-// What every reader returns: the rows of one file, in its order. All values are finite.
+// The rows of a file that is read whole, in its order. A missing feature is NaN.
 struct Examples {
   // Of `x`: the rows, then at least one more dimension.
   Shape shape;

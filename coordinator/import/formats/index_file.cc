@@ -13,6 +13,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "coordinator/import/formats/gzip.h"
+#include "coordinator/import/formats/lines.h"
 #include "coordinator/import/formats/text_ids.h"
 
 namespace fedflock {
@@ -197,7 +198,7 @@ absl::StatusOr<IdColumn> ParseIndexFile(std::string_view text, int64_t rows) {
     return BadInput("expected JSON or lines of UTF-8 text, found binary data. Save the lists with ",
                     "`json.dump`");
   }
-  text = absl::StripTrailingAsciiWhitespace(absl::StripPrefix(text, "\xef\xbb\xbf"));
+  text = absl::StripTrailingAsciiWhitespace(absl::StripPrefix(text, kUtf8Mark));
   const std::string_view start = absl::StripLeadingAsciiWhitespace(text);
   Listing listing(rows);
   const bool json = start.starts_with('{') || start.starts_with('[');

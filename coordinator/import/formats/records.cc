@@ -12,6 +12,7 @@
 #include "coordinator/import/formats/csv_sample.h"
 #include "coordinator/import/formats/examples.h"
 #include "coordinator/import/formats/gzip.h"
+#include "coordinator/import/formats/lines.h"
 
 namespace fedflock {
 namespace {
@@ -58,7 +59,7 @@ absl::StatusOr<RecordText> ReadRecordText(const fs::path& path) {
   if (absl::StrContains(rest, '\0')) {
     return BadInput(path.string(), ": expected UTF-8 text, found UTF-16 or binary data");
   }
-  absl::ConsumePrefix(&rest, "\xef\xbb\xbf");
+  absl::ConsumePrefix(&rest, kUtf8Mark);
   RecordText text;
   text.rows.reserve(rest.size() + 1);
   for (bool above_rows = true; !rest.empty(); text.rows.push_back('\n')) {

@@ -39,13 +39,13 @@ struct ColumnInput {
 };
 
 struct Feature {
-  static constexpr int32_t kUnknown = -1;
   static constexpr int32_t kMissing = -2;
 
   // Of one row.
   Shape shape;
   CompactNumbers values;
-  // Instead of `values`: for each row, the place of its 1 among zeros, or one of the above.
+  // Instead of `values`: for each row, the place of its 1 among zeros, -1 for an unknown category,
+  // or `kMissing`.
   std::vector<int32_t> categories;
 };
 

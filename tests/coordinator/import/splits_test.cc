@@ -108,6 +108,12 @@ TEST_F(Splits, FractionsAreSharesOfTheWhole) {
   EXPECT_FALSE(store.has_local_tests());
 }
 
+TEST_F(Splits, AClientsShareIsThatOfTheDecimalFraction) {
+  // In doubles, 20 * (1 - 0.8) is just under 4.
+  const Store store = Open(table_ + "test_fraction: 0.8 split_by: each_client");
+  EXPECT_THAT(store.test_rows(), SizeIs(16 * kSites));
+}
+
 TEST_F(Splits, EachClientKeepsARow) {
   const Store store = Open(table_ + IndexFile("[[0], [1, 2], [3, 4, 5], []]") +
                            "test_fraction: 0.3 validation_fraction: 0.6 split_by: each_client");
