@@ -16,7 +16,7 @@ namespace {
 constexpr int64_t kDefaultCohort = 10;
 constexpr int64_t kMaxCohort = 10'000'000;
 constexpr int64_t kDefaultBuffer = 10;
-// Krum and the geometric median hold a number for each pair of updates.
+// Krum holds a number for each pair of updates.
 constexpr int64_t kMaxPairedUpdates = 5000;
 constexpr double kDefaultExamplesPerSecond = 100;
 // clients.safetensors is put together in memory.
@@ -89,8 +89,7 @@ absl::Status CompleteKrum(Krum& krum, int64_t updates) {
 }
 
 absl::Status CompleteAggregator(pb::Aggregator& aggregator, int64_t updates) {
-  const bool pairs =
-      aggregator.has_krum() || aggregator.has_multi_krum() || aggregator.has_geometric_median();
+  const bool pairs = aggregator.has_krum() || aggregator.has_multi_krum();
   if (pairs && updates > kMaxPairedUpdates) {
     return BadInput("federated.aggregator: expected at most ", kMaxPairedUpdates,
                     " updates a round, since `", ChosenKind(aggregator)->name(),

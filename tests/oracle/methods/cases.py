@@ -212,6 +212,9 @@ CASES = {
         must_count=("attackers", "dropped_clients"),
     ),
     "geometric_median": Case({"aggregator": "geometric_median"}, SIGN_FLIPS, layers=WIDE),
+    "geometric_median_few_steps": Case(
+        {"aggregator": kind("geometric_median", iterations=3)}, SIGN_FLIPS, layers=WIDE
+    ),
     "over_selection_by_size": Case(
         {"selection": "size", "clients_per_round": 4},
         {"devices": PHONES | {"over_selection": 0.5, "deadline": 9}},

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -7,8 +8,20 @@
 namespace fedflock {
 namespace {
 
-// Weiszfeld's point is a mix of the updates, so its distances follow from their inner products, and
-// an iteration touches no update.
+std::vector<double> DistancesFrom(const std::vector<double>& products,
+                                  const std::vector<double>& shares) {
+  const size_t count = shares.size();
+  std::vector<double> with_point(count);
+  for (size_t i = 0; i < count; ++i)
+    with_point[i] = std::inner_product(shares.begin(), shares.end(), &products[i * count], 0.0);
+  const double point = std::inner_product(shares.begin(), shares.end(), with_point.begin(), 0.0);
+  std::vector<double> distances(count);
+  for (size_t i = 0; i < count; ++i)
+    distances[i] = std::sqrt(std::max(point - 2 * with_point[i] + products[i * count + i], 0.0));
+  return distances;
+}
+
+// Weiszfeld's steps from zero. The point is always a mix of the updates.
 class GeometricMedian final : public RobustRule {
  public:
   using RobustRule::RobustRule;
@@ -18,18 +31,19 @@ class GeometricMedian final : public RobustRule {
     const pb::Aggregator::GeometricMedian& options =
         context().federated().aggregator().geometric_median();
     const size_t count = weights().size();
-    ASSIGN_OR_RETURN(const std::vector<double> products, InnerProducts());
+    // With the updates' inner products a step touches no update, but they take count^2 to find.
+    constexpr size_t kMaxPaired = 1000;
+    constexpr int64_t kFewSteps = 4;
+    std::vector<double> products;
+    if (count <= kMaxPaired && options.iterations() > kFewSteps) {
+      ASSIGN_OR_RETURN(products, InnerProducts());
+    }
     std::vector<double> shares(count);
-    std::vector<double> with_point(count);
     for (int64_t iteration = 0; iteration < options.iterations(); ++iteration) {
+      ASSIGN_OR_RETURN(const std::vector<double> distances,
+                       products.empty() ? DistancesTo(shares) : DistancesFrom(products, shares));
       for (size_t i = 0; i < count; ++i)
-        with_point[i] = std::inner_product(shares.begin(), shares.end(), &products[i * count], 0.0);
-      const double point =
-          std::inner_product(shares.begin(), shares.end(), with_point.begin(), 0.0);
-      for (size_t i = 0; i < count; ++i) {
-        const double squared = std::max(point - 2 * with_point[i] + products[i * count + i], 0.0);
-        shares[i] = weights()[i] / std::max(options.smoothing(), std::sqrt(squared));
-      }
+        shares[i] = weights()[i] / std::max(options.smoothing(), distances[i]);
       const double total = std::accumulate(shares.begin(), shares.end(), 0.0);
       for (double& share : shares) share /= total;
     }

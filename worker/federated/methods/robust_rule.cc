@@ -14,7 +14,7 @@ constexpr int64_t kCpuBlockWidth = 2048;
 constexpr int64_t kGpuBlockValues = int64_t{1} << 23;
 // Fewer threads work where each would take a share of this for its copy and its products.
 constexpr int64_t kScratchBytes = int64_t{1} << 30;
-// Cosines are summed over blocks in fixed point, with this as 1.
+// Cosines and distances are summed over blocks in fixed point, with this as 1.
 constexpr double kUnit = 0x1p50;
 
 int64_t GpuBlockWidth(const Job& job) {
@@ -159,6 +159,44 @@ absl::Status RobustRule::ForEachBlock(absl::FunctionRef<void(const at::Tensor&, 
                                 context().space.on_host() ? static_cast<int>(threads) : 1);
 }
 
+absl::StatusOr<at::Tensor> RobustRule::SumOverBlocks(
+    at::IntArrayRef shape, absl::FunctionRef<at::Tensor(const at::Tensor&)> part) {
+  const at::Tensor sums = own_.new_zeros(shape, at::kLong);
+  absl::Mutex mutex;
+  const int64_t parameters = context().layout().parameter_size();
+  RETURN_IF_ERROR(ForEachBlock([&](const at::Tensor& block, int64_t first) {
+    if (first >= parameters) return;
+    const at::Tensor rounded =
+        part(block.slice(1, 0, parameters - first)).mul_(kUnit).to(at::kLong);
+    const absl::MutexLock lock(mutex);
+    sums.add_(rounded);
+  }));
+  ASSIGN_OR_RETURN(const at::Tensor totals,
+                   SumOnHost(context().collective, context().device, sums.view({-1})));
+  return totals.to(at::kDouble).div_(kUnit);
+}
+
+absl::StatusOr<std::vector<double>> RobustRule::DistancesTo(absl::Span<const double> shares) {
+  const double reach = std::inner_product(shares.begin(), shares.end(), norms_.begin(), 0.0);
+  if (reach == 0) return norms_;
+  // Each distance is taken as a share of its bound, so that none overflows.
+  std::vector<float> scales;
+  scales.reserve(norms_.size());
+  for (const double norm : norms_)
+    scales.push_back(static_cast<float>(1 / std::max(norm + reach, 1e-30)));
+  const at::Tensor column = UploadAll(scales, context().device).unsqueeze(1);
+  const at::Tensor factors =
+      UploadAll(std::vector<float>(shares.begin(), shares.end()), context().device);
+  const auto of_block = [&](const at::Tensor& block) {
+    return block.sub_(block.t().mv(factors)).mul_(column).square_().sum(1);
+  };
+  ASSIGN_OR_RETURN(const at::Tensor squares, SumOverBlocks({std::ssize(scales)}, of_block));
+  std::vector<double> distances(scales.size());
+  for (size_t i = 0; i < scales.size(); ++i)
+    distances[i] = std::sqrt(squares.const_data_ptr<double>()[i]) / scales[i];
+  return distances;
+}
+
 absl::StatusOr<std::vector<double>> RobustRule::InnerProducts() {
   // Rows are brought to norm 1, so that a huge update costs the others no precision.
   const int64_t count = std::ssize(norms_);
@@ -166,24 +204,16 @@ absl::StatusOr<std::vector<double>> RobustRule::InnerProducts() {
   scales.reserve(count);
   for (const double norm : norms_) scales.push_back(static_cast<float>(1 / std::max(norm, 1e-30)));
   const at::Tensor column = UploadAll(scales, context().device).unsqueeze(1);
-  const at::Tensor sums = own_.new_zeros({count, count}, at::kLong);
-  absl::Mutex mutex;
-  const int64_t parameters = context().layout().parameter_size();
-  RETURN_IF_ERROR(ForEachBlock([&](const at::Tensor& block, int64_t first) {
-    if (first >= parameters) return;
-    const at::Tensor units = block.slice(1, 0, parameters - first).mul_(column);
-    const at::Tensor part = units.mm(units.t()).mul_(kUnit).to(at::kLong);
-    const absl::MutexLock lock(mutex);
-    sums.add_(part);
-  }));
-  ASSIGN_OR_RETURN(const at::Tensor cosines,
-                   SumOnHost(context().collective, context().device, sums.view({-1})));
+  const auto of_block = [&](const at::Tensor& block) {
+    block.mul_(column);
+    return block.mm(block.t());
+  };
+  ASSIGN_OR_RETURN(const at::Tensor cosines, SumOverBlocks({count, count}, of_block));
   std::vector<double> products(count * count);
   for (int64_t i = 0; i < count; ++i) {
     for (int64_t j = i; j < count; ++j) {
       products[i * count + j] = products[j * count + i] =
-          static_cast<double>(cosines.const_data_ptr<int64_t>()[i * count + j]) / kUnit /
-          scales[i] / scales[j];
+          cosines.const_data_ptr<double>()[i * count + j] / scales[i] / scales[j];
     }
   }
   return products;

@@ -25,8 +25,10 @@ class RobustRule : public Method {
 
   // One for each accepted update.
   const std::vector<double>& weights() const { return weights_; }
-  // Of the updates' parameters: a symmetric matrix, by rows. All ranks must call it.
+  // These two take only the updates' parameters, and all ranks must call them. The first gives a
+  // symmetric matrix, by rows; the second, each update's distance from what `Mix` would give.
   absl::StatusOr<std::vector<double>> InnerProducts();
+  absl::StatusOr<std::vector<double>> DistancesTo(absl::Span<const double> shares);
 
   // The result is what `rule` makes of each contiguous block: one value for each column.
   absl::Status Reduce(absl::FunctionRef<at::Tensor(const at::Tensor& block)> rule);
@@ -40,6 +42,11 @@ class RobustRule : public Method {
   int64_t FirstBlockOf(int rank) const;
   // `use` gets a copy of the block, and the column at which it starts.
   absl::Status ForEachBlock(absl::FunctionRef<void(const at::Tensor& block, int64_t column)> use);
+
+  // Sums `part` of each block's parameters over all ranks, exactly. It gives values of `shape`
+  // whose sums are at most 1, and may overwrite the block. The result is in host memory.
+  absl::StatusOr<at::Tensor> SumOverBlocks(
+      at::IntArrayRef shape, absl::FunctionRef<at::Tensor(const at::Tensor& block)> part);
 
   const int64_t block_width_;
   const int64_t blocks_;
