@@ -17,6 +17,7 @@ from pathlib import Path
 
 from bench import (
     comparison,
+    features,
     gossip,
     gossip_accuracy,
     gossip_scale,
@@ -26,6 +27,7 @@ from bench import (
     monitoring,
     product,
     python_package,
+    readers,
     regression,
     scale,
     service,
@@ -43,6 +45,8 @@ SCALES = {
     "service": service.measure,
     "monitoring": monitoring.measure,
     "imports": imports.measure,
+    "readers": readers.measure,
+    "features": features.measure,
     "methods": methods.measure,
     "python": python_package.measure,
     "workers": workers.measure,

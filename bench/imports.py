@@ -46,7 +46,7 @@ def _write_leaf(folder: Path, total_bytes: int, files: int) -> None:
             os.fsync(out.fileno())
 
 
-def _inspect(experiment: product.Experiment, scratch: Path) -> Cost:
+def inspect(experiment: product.Experiment, scratch: Path) -> Cost:
     file = scratch / "imports.yaml"
     file.write_text(json.dumps(experiment | {"rounds": 1}))
     env = os.environ | {"FEDFLOCK_CACHE": str(scratch / "cache")}
@@ -62,7 +62,7 @@ def _measure_one(total_bytes: int, files: int, scratch: Path) -> tuple[Cost, Cos
     scratch.mkdir()
     _write_leaf(scratch / "leaf", total_bytes, files)
     experiment = product.fedavg(scratch / "leaf", {"name": "logistic"}, 1, batch=20, lr=0.1)
-    first, second = _inspect(experiment, scratch), _inspect(experiment, scratch)
+    first, second = inspect(experiment, scratch), inspect(experiment, scratch)
     start = time.perf_counter()
     with product.running(experiment, 1, scratch):
         pass
