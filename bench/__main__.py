@@ -27,7 +27,6 @@ from bench import (
     monitoring,
     product,
     python_package,
-    readers,
     regression,
     scale,
     service,
@@ -39,13 +38,21 @@ from bench.peers import launch
 from bench.process import BenchError
 from bench.workloads import DSGD, EXPORTED, GPU, MAIN, OTHER, WIDE, WORKLOADS
 
+
+def _measure_readers(scratch: Path) -> list[scale.Figure]:
+    # It needs packages that the GPU bundle's machine lacks.
+    from bench import readers
+
+    return readers.measure(scratch)
+
+
 SCALES = {
     "scale": scale.measure,
     "gossip-scale": gossip_scale.measure,
     "service": service.measure,
     "monitoring": monitoring.measure,
     "imports": imports.measure,
-    "readers": readers.measure,
+    "readers": _measure_readers,
     "features": features.measure,
     "methods": methods.measure,
     "python": python_package.measure,
