@@ -50,6 +50,8 @@ std::string DescribeCopies(Device& gpu, int64_t megabytes) {
 
 std::string DescribeGpu(int index) {
   const std::unique_ptr<Device> gpu = OpenGpu(index);
+  // It has no kernels until then.
+  gpu->BeginRun(pb::Experiment::fp32);
   std::vector<std::string> peers;
   for (int other = 0; other < CountGpus(); ++other) {
     int reachable = 0;

@@ -22,6 +22,15 @@ int64_t GpuBlockWidth(const Job& job) {
                  kLineFloats);
 }
 
+// For each of `norms`, what brings a row of that norm plus `margin` to norm 1.
+std::vector<float> ScalesOf(absl::Span<const double> norms, double margin = 0) {
+  std::vector<float> scales;
+  scales.reserve(norms.size());
+  for (const double norm : norms)
+    scales.push_back(static_cast<float>(1 / std::max(norm + margin, 1e-30)));
+  return scales;
+}
+
 }  // namespace
 
 RobustRule::RobustRule(const MethodContext& context, bool whole_rows)
@@ -180,10 +189,7 @@ absl::StatusOr<std::vector<double>> RobustRule::DistancesTo(absl::Span<const dou
   const double reach = std::inner_product(shares.begin(), shares.end(), norms_.begin(), 0.0);
   if (reach == 0) return norms_;
   // Each distance is taken as a share of its bound, so that none overflows.
-  std::vector<float> scales;
-  scales.reserve(norms_.size());
-  for (const double norm : norms_)
-    scales.push_back(static_cast<float>(1 / std::max(norm + reach, 1e-30)));
+  const std::vector<float> scales = ScalesOf(norms_, reach);
   const at::Tensor column = UploadAll(scales, context().device).unsqueeze(1);
   const at::Tensor factors =
       UploadAll(std::vector<float>(shares.begin(), shares.end()), context().device);
@@ -200,9 +206,7 @@ absl::StatusOr<std::vector<double>> RobustRule::DistancesTo(absl::Span<const dou
 absl::StatusOr<std::vector<double>> RobustRule::InnerProducts() {
   // Rows are brought to norm 1, so that a huge update costs the others no precision.
   const int64_t count = std::ssize(norms_);
-  std::vector<float> scales;
-  scales.reserve(count);
-  for (const double norm : norms_) scales.push_back(static_cast<float>(1 / std::max(norm, 1e-30)));
+  const std::vector<float> scales = ScalesOf(norms_);
   const at::Tensor column = UploadAll(scales, context().device).unsqueeze(1);
   const auto of_block = [&](const at::Tensor& block) {
     block.mul_(column);
