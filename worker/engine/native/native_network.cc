@@ -16,16 +16,20 @@ namespace fedflock {
 namespace {
 
 // A larger batch goes in several passes, where its rows do not affect each other. That bounds the
-// memory of `batch_size: full`, and keeps the values of a small model in the cache.
+// memory of `batch_size: full`.
 constexpr int64_t kMaxPassRows = 256;
 constexpr int64_t kMaxPassFloats = int64_t{16} << 20;
+// It also keeps a pass's values in the second-level cache, unless they are few beside the weights,
+// which each pass moves again.
+constexpr int64_t kCachedFloats = int64_t{256} << 10;
+constexpr int64_t kFloatsPerWeight = 4;
 
-int64_t PassRows(const Plan& plan, const pb::Graph& graph, int64_t batch) {
+int64_t PassRows(const Plan& plan, const pb::Graph& graph, int64_t weights, int64_t batch) {
   if (MixesRows(graph)) return batch;
   int64_t floats = plan.input.size();
   for (const Stage& stage : plan.stages) floats += stage.out.size();
-  return CeilDiv(batch,
-                 CeilDiv(batch, std::clamp<int64_t>(kMaxPassFloats / floats, 1, kMaxPassRows)));
+  const int64_t room = std::clamp(kFloatsPerWeight * weights, kCachedFloats, kMaxPassFloats);
+  return CeilDiv(batch, CeilDiv(batch, std::clamp<int64_t>(room / floats, 1, kMaxPassRows)));
 }
 
 // Null for a stage that has no layer.
@@ -295,8 +299,9 @@ absl::StatusOr<NetworkSource> NativeNetworks(const Job& job) {
   const bool bf16 = job.experiment.precision() == pb::Experiment::bf16;
   ASSIGN_OR_RETURN(const Plans plans, MakePlans(job.model, {VectorLanes(), bf16}));
   RETURN_IF_ERROR(CheckLoss(job));
-  const int64_t train_rows = PassRows(plans.train, job.model.train(), job.LargestBatch());
-  const int64_t eval_rows = PassRows(plans.eval, job.model.eval(), kTestBatchRows);
+  const int64_t weights = ParameterCount(job.model);
+  const int64_t train_rows = PassRows(plans.train, job.model.train(), weights, job.LargestBatch());
+  const int64_t eval_rows = PassRows(plans.eval, job.model.eval(), weights, kTestBatchRows);
   return NetworkSource{
       StateLayout(job.model, plans.train.arrangements), train_rows, eval_rows,
       [=, &job](Mode mode, const StateLayout& layout) {
