@@ -64,6 +64,11 @@ std::vector<std::string> FiguresOf(const pb::Experiment& experiment, const pb::M
 
 absl::Status CheckFigure(const pb::Stop& stop, absl::Span<const std::string> names) {
   if (std::ranges::contains(names, stop.metric())) return absl::OkStatus();
+  const auto of_validation = [](std::string_view name) { return name.starts_with("validation_"); };
+  if (of_validation(stop.metric()) && std::ranges::none_of(names, of_validation)) {
+    return BadInput("stop.metric: this run cannot watch `", stop.metric(),
+                    "`; it scores no validation set. See `data.validation_fraction`");
+  }
   return BadInput(
       "stop.metric: this run cannot watch `", stop.metric(), "`; ",
       names.empty() ? "it has no test or validation set" : SuggestName(stop.metric(), names));

@@ -64,7 +64,9 @@ void AddEngineFlags(CLI::App& command, Flags& flags) {
 
 void AddClusterFlags(CLI::App& command, Flags& flags) {
   command
-      .add_option("--workers", flags.cluster.workers, "Worker processes; by default one a device")
+      .add_option("--workers", flags.cluster.workers,
+                  "Worker processes; by default one a device, but on a CPU two for `demo` and one "
+                  "a core for `sweep`")
       ->check(CLI::Range(1, kMaxWorkers));
   command
       .add_option("--threads", flags.cluster.threads,
